@@ -1,0 +1,87 @@
+// Arrays: views that keep their memory alive.
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "shardwise/view.hpp"
+
+namespace shardwise {
+
+/// A writable view with a share in its memory. Copying an Array copies no elements.
+class Array : public MutableView {
+ public:
+  /// No array at all, as `reduce` returns off the root.
+  Array() = default;
+
+  /// Adopts memory: `owner` is released with the last copy. With no owner the Array only borrows.
+  explicit Array(const MutableView& view, std::shared_ptr<void> owner = {}) noexcept
+      : MutableView(view), owner_(std::move(owner)) {}
+
+  /// Private, row-major, uninitialised memory. Throws ArgumentError or ResourceError.
+  [[nodiscard]] static Array empty(const Shape& shape, DType dtype);
+  /// Likewise, with all bytes zero.
+  [[nodiscard]] static Array zeros(const Shape& shape, DType dtype);
+  /// A private, row-major copy.
+  [[nodiscard]] static Array copy_of(const View& source);
+
+  [[nodiscard]] const std::shared_ptr<void>& owner() const noexcept { return owner_; }
+
+  [[nodiscard]] Array slice(int axis, std::int64_t begin, std::int64_t end) const {
+    return Array(MutableView::slice(axis, begin, end), owner_);
+  }
+  [[nodiscard]] Array transpose(int axis_a = 0, int axis_b = 1) const {
+    return Array(MutableView::transpose(axis_a, axis_b), owner_);
+  }
+
+ private:
+  std::shared_ptr<void> owner_;
+};
+
+/// Copies between views of one shape and dtype. They may overlap.
+void copy(const View& from, const MutableView& to);
+
+/// The `out` of a call: an Array, which it shares, or a writable view or range, which it borrows.
+class Output : public Array {
+ public:
+  Output() = default;
+  Output(const Array& array) noexcept : Array(array) {}
+  Output(const MutableView& view) noexcept : Array(view) {}
+
+  template <WritableRange R>
+  Output(R&& range) noexcept : Array(MutableView(range)) {}
+};
+
+/// The input of a call that outlasts the statement that starts it. It keeps an Array, a temporary
+/// vector or a scalar alive, and borrows a view or a named range.
+class Input : public View {
+ public:
+  Input() = default;
+  Input(const View& view, std::shared_ptr<const void> owner = {}) noexcept
+      : View(view), owner_(std::move(owner)) {}
+  Input(const Array& array) noexcept : Input(array, array.owner()) {}
+
+  template <ElementRange R>
+    requires std::ranges::borrowed_range<R>
+  Input(R&& range) noexcept : View(range) {}
+
+  template <Element T>
+  Input(std::vector<T>&& values)
+      : Input(adopt(std::make_shared<const std::vector<T>>(std::move(values)))) {}
+
+  template <Scalar T>
+  Input(T value) : Input(Array::copy_of(view(&value, {}))) {}
+
+  [[nodiscard]] const std::shared_ptr<const void>& owner() const noexcept { return owner_; }
+
+ private:
+  template <class R>
+  static Input adopt(const std::shared_ptr<R>& range) {
+    return Input(View(*range), range);
+  }
+
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace shardwise

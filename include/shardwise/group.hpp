@@ -1,0 +1,135 @@
+// A group of ranks, and the calls that they make together.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "shardwise/error.hpp"
+#include "shardwise/options.hpp"
+#include "shardwise/work.hpp"
+
+namespace shardwise {
+
+/// What one rank has done in a group so far. Bytes count array data that crosses ranks.
+struct Stats {
+  std::int64_t calls = 0;           ///< Collectives and messages started.
+  std::int64_t bytes_sent = 0;      ///< Once for each rank that gets them.
+  std::int64_t bytes_received = 0;  ///< From other ranks.
+  std::int64_t staged_bytes = 0;    ///< Copied by this rank into the library's buffers.
+  std::int64_t direct_bytes = 0;    ///< Read or written by this rank in another rank's arrays.
+};
+
+/// One rank's handle on a group, from `world`, `join`, `run_threads` or `split`. Copies share the
+/// group, and the last one closes it. One thread uses a group at a time.
+///
+/// Every rank makes the same collectives in the same order. Each returns a new private array, or
+/// writes to `out` and returns that. When it returns, no rank touches its arrays any more.
+/// Reductions combine the ranks in a fixed tree, so their bits depend on the inputs alone.
+class Group {
+ public:
+  [[nodiscard]] int rank() const noexcept;
+  [[nodiscard]] int size() const noexcept;
+  /// The place among, and the number of, the group's ranks on this host.
+  [[nodiscard]] int local_rank() const noexcept;
+  [[nodiscard]] int local_size() const noexcept;
+  /// "threads" or "shm".
+  [[nodiscard]] std::string_view transport() const noexcept;
+
+  /// Seconds that a call waits without progress before it raises TimeoutError.
+  [[nodiscard]] double timeout() const noexcept;
+  void set_timeout(double seconds) const;
+
+  /// Combines the ranks' arrays element by element, and gives every rank the result.
+  Array all_reduce(const View& x, const AllReduceOptions& options = {}) const;
+  /// Likewise for the root alone; other ranks get no array.
+  Array reduce(const View& x, const ReduceOptions& options = {}) const;
+  /// Rank r gets the combination of ranks 0 to r; if exclusive, to r - 1, and rank 0 the identity.
+  Array scan(const View& x, const ScanOptions& options = {}) const;
+  /// Reduces, splits the result along `axis`, and gives rank r part r.
+  Array reduce_scatter(const View& x, const ReduceScatterOptions& options = {}) const;
+
+  /// Gives every rank the root's array. Off the root `x` is ignored, and may be `{}`.
+  Array broadcast(const View& x, const BroadcastOptions& options = {}) const;
+  /// Splits the root's array along `axis`, and gives rank r part r. Off the root `x` is ignored.
+  Array scatter(const View& x, const ScatterOptions& options = {}) const;
+
+  /// Joins the ranks' parts along `axis`, lowest rank first.
+  /// Extents on that axis may differ or be zero; all others must match.
+  Array all_gather(const View& x, const AllGatherOptions& options = {}) const;
+  /// Likewise for the root alone; other ranks get no array.
+  Array gather(const View& x, const GatherOptions& options = {}) const;
+  /// Splits `x` along `split_axis` and sends part r to rank r, which joins what it gets along
+  /// `concat_axis`, lowest rank first. The parts that a rank gets may differ on that axis alone.
+  Array all_to_all(const View& x, const AllToAllOptions& options = {}) const;
+
+  /// Returns once every rank has called it.
+  void barrier() const;
+
+  /// Sends to one rank, which may be this one. It may wait for the matching `recv`.
+  /// Messages of one source and tag arrive in the order sent.
+  void send(const View& x, int to, const SendOptions& options = {}) const;
+  /// Receives from `source`, or from `any_source`; shape and dtype come with the message.
+  /// If `out` does not fit, it throws ArgumentError and the message can still be received.
+  Array recv(int source, const RecvOptions& options = {}) const;
+  /// Sends and receives at once, under one tag, so that a ring of ranks cannot deadlock.
+  Array sendrecv(const View& x, int to, int source, const RecvOptions& options = {}) const;
+
+  /// A scalar gives a scalar.
+  template <Scalar T>
+  [[nodiscard]] T all_reduce(T x, AllReduceOptions options = {}) const {
+    return on_scalar(x, options, [&](const View& in) { return all_reduce(in, options); });
+  }
+  template <Scalar T>
+  [[nodiscard]] T scan(T x, ScanOptions options = {}) const {
+    return on_scalar(x, options, [&](const View& in) { return scan(in, options); });
+  }
+  template <Scalar T>
+  [[nodiscard]] T broadcast(T x, BroadcastOptions options = {}) const {
+    return on_scalar(x, options, [&](const View& in) { return broadcast(in, options); });
+  }
+  template <Scalar T>
+  [[nodiscard]] std::optional<T> reduce(T x, const ReduceOptions& options = {}) const {
+    const Array result = reduce(view(&x, {}), options);
+    return result ? std::optional(result.item<T>()) : std::nullopt;
+  }
+
+  /// The same calls without blocking: `Work work = group.start().all_reduce(x);`
+  [[nodiscard]] Starter start() const { return Starter(state_); }
+
+  /// A collective. Ranks of one `color` form a group, ordered by `key` and then by rank.
+  /// It inherits the timeout, and is closed separately.
+  [[nodiscard]] Group split(int color, int key = 0) const;
+  /// Likewise; a rank without a color joins no group.
+  [[nodiscard]] std::optional<Group> split(std::optional<int> color, int key = 0) const;
+  /// A collective: the group of this host's ranks.
+  [[nodiscard]] Group node() const;
+
+  /// Uninitialised memory that this host's ranks reach directly, so that collectives on it move
+  /// data in one pass. A local call. The array outlives the group and stays shared across `fork`.
+  [[nodiscard]] Array shared_empty(const Shape& shape, DType dtype) const;
+
+  [[nodiscard]] Stats stats() const;
+
+  /// Leaves the group, without waiting. Unfinished Work fails, and ranks that still need this one
+  /// get PeerLostError. Any thread may call it, more than once.
+  void close() const;
+
+ private:
+  friend struct detail::Access;
+  explicit Group(std::shared_ptr<detail::GroupState> state) : state_(std::move(state)) {}
+
+  template <class T, class Options, class Call>
+  static T on_scalar(T x, Options& options, Call call) {
+    const MutableView in = view(&x, {});
+    if (options.out) return call(in).template item<T>();
+    options.out = in;
+    call(in);
+    return x;
+  }
+
+  std::shared_ptr<detail::GroupState> state_;
+};
+
+}  // namespace shardwise

@@ -1,0 +1,51 @@
+// The ways to get a group.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "shardwise/group.hpp"
+
+namespace shardwise {
+
+/// The processes that `shardwise run`, `mpirun`, `torchrun` or `srun` started; without a launcher,
+/// a group of one. The first call waits for all of them, and later calls return the same group.
+[[nodiscard]] Group world();
+
+struct JoinOptions {
+  /// Seconds, for the join and for the group. The default is SHARDWISE_TIMEOUT, or 30 minutes.
+  std::optional<double> timeout = {};
+};
+
+/// Joins `size` processes of this user on this host, each giving the same `name` and its own `rank`.
+[[nodiscard]] Group join(std::string_view name, int rank, int size,
+                         const JoinOptions& options = {});
+
+namespace detail {
+void run_threads(int size, const std::function<void(Group&)>& body);
+}
+
+/// Calls `body(group)` on `size` threads, one for each rank. Returns their results in rank order,
+/// if `body` has any. If ranks throw, it rethrows the first cause once all threads have ended.
+template <class Body>
+auto run_threads(int size, Body&& body) {
+  using Result = std::invoke_result_t<Body&, Group&>;
+  if constexpr (std::is_void_v<Result>) {
+    detail::run_threads(size, std::ref(body));
+  } else {
+    std::vector<std::optional<Result>> slots(static_cast<std::size_t>(std::max(size, 0)));
+    detail::run_threads(size, [&](Group& group) {
+      auto& slot = slots[static_cast<std::size_t>(group.rank())];
+      slot.emplace(body(group));
+    });
+    std::vector<Result> results;
+    results.reserve(slots.size());
+    for (auto& slot : slots) results.push_back(std::move(*slot));
+    return results;
+  }
+}
+
+}  // namespace shardwise

@@ -1,0 +1,93 @@
+// The options of each call, for use with designated initialisers: {.op = Op::max, .out = v}.
+//
+// `axis` follows NumPy: -1 is the last. `sizes` has one extent per rank; left empty, the extent is
+// split by `split_sizes`. `out` must have the result's shape and dtype. It may overlap the input in
+// any way, but not itself.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "shardwise/array.hpp"
+#include "shardwise/op.hpp"
+
+namespace shardwise {
+
+/// As a source: whichever rank's message is there first.
+inline constexpr int any_source = -1;
+
+struct AllReduceOptions {
+  Op op = Op::sum;
+  Precision precision = Precision::wide;
+  Output out = {};
+};
+
+struct ReduceOptions {
+  Op op = Op::sum;
+  int root = 0;
+  Precision precision = Precision::wide;
+  Output out = {};  ///< Ignored off the root.
+};
+
+struct ScanOptions {
+  Op op = Op::sum;
+  bool exclusive = false;
+  Precision precision = Precision::wide;
+  Output out = {};
+};
+
+struct BroadcastOptions {
+  int root = 0;
+  Output out = {};
+};
+
+struct ScatterOptions {
+  int axis = 0;
+  int root = 0;
+  std::vector<std::int64_t> sizes = {};  ///< Optional off the root.
+  Output out = {};
+};
+
+struct GatherOptions {
+  int axis = 0;
+  int root = 0;
+  Output out = {};  ///< Ignored off the root.
+};
+
+struct AllGatherOptions {
+  int axis = 0;
+  Output out = {};
+};
+
+struct ReduceScatterOptions {
+  Op op = Op::sum;
+  int axis = 0;
+  std::vector<std::int64_t> sizes = {};
+  Precision precision = Precision::wide;
+  Output out = {};
+};
+
+struct AllToAllOptions {
+  int split_axis = 0;
+  int concat_axis = 0;
+  std::vector<std::int64_t> sizes = {};  ///< What this rank sends to each rank.
+  Output out = {};
+};
+
+struct SendOptions {
+  int tag = 0;  ///< Not negative.
+};
+
+/// Who sent a message that was received.
+struct Envelope {
+  int source = any_source;
+  int tag = 0;
+};
+
+struct RecvOptions {
+  int tag = 0;
+  Output out = {};
+  Envelope* envelope = nullptr;  ///< If given, filled in by the time that the call completes.
+};
+
+}  // namespace shardwise

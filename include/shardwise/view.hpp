@@ -1,0 +1,169 @@
+// Views: strided windows on memory that someone else owns.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <ranges>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "shardwise/dtype.hpp"
+#include "shardwise/shape.hpp"
+
+namespace shardwise {
+
+/// Where an array's memory is.
+struct Device {
+  enum class Kind : std::uint8_t { cpu, cuda };
+
+  Kind kind = Kind::cpu;
+  int index = 0;
+
+  friend constexpr bool operator==(const Device&, const Device&) = default;
+};
+
+/// "cpu", or for example "cuda:1".
+[[nodiscard]] std::string to_string(Device device);
+
+/// A vector, span, std::array or the like.
+template <class R>
+concept ElementRange = std::ranges::contiguous_range<R> && std::ranges::sized_range<R> &&
+    Element<std::ranges::range_value_t<R>>;
+
+/// Such a range that can be written, and whose elements outlive the expression that names it.
+template <class R>
+concept WritableRange = ElementRange<R> && std::ranges::borrowed_range<R> &&
+    !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<R>>>;
+
+/// A read-only view. Making one never throws: a collective checks it, so that all ranks hear of a
+/// negative extent or a byte count that overflows.
+class View {
+ public:
+  /// No array at all, as off the root of a broadcast. An array of no elements is not absent.
+  View() = default;
+
+  /// Row-major, without gaps.
+  View(const void* data, DType dtype, const Shape& shape, Device device = {}) noexcept;
+  /// `data` is the address of the element whose indices are all 0.
+  View(const void* data, DType dtype, const Shape& shape, const Strides& strides,
+       Device device = {}) noexcept;
+
+  template <ElementRange R>
+  View(const R& range) noexcept
+      : data_(std::ranges::data(range)),
+        dtype_(dtype_of<std::ranges::range_value_t<R>>()),
+        nbytes_(static_cast<std::int64_t>(std::ranges::size(range)) * dtype_.itemsize()),
+        contiguous_(true),
+        shape_(std::ranges::size(range)),
+        strides_(dtype_.itemsize()) {}
+
+  [[nodiscard]] bool has_value() const noexcept { return dtype_.itemsize() != 0; }
+  explicit operator bool() const noexcept { return has_value(); }
+
+  [[nodiscard]] const void* data() const noexcept { return data_; }
+  [[nodiscard]] DType dtype() const noexcept { return dtype_; }
+  [[nodiscard]] Device device() const noexcept { return device_; }
+  [[nodiscard]] int ndim() const noexcept { return shape_.size(); }
+  [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
+  [[nodiscard]] const Strides& strides() const noexcept { return strides_; }
+  /// The number of elements.
+  [[nodiscard]] std::int64_t size() const noexcept {
+    return nbytes_ > 0 ? nbytes_ / dtype_.itemsize() : 0;
+  }
+  /// The bytes of all elements, without gaps; -1 if the shape or strides are invalid.
+  [[nodiscard]] std::int64_t nbytes() const noexcept { return nbytes_; }
+  /// Row-major, without gaps.
+  [[nodiscard]] bool is_contiguous() const noexcept { return contiguous_; }
+
+  /// Indices `begin` to `end - 1` of `axis`. Throws ArgumentError if they are out of range.
+  [[nodiscard]] View slice(int axis, std::int64_t begin, std::int64_t end) const;
+  /// The same elements with two axes swapped.
+  [[nodiscard]] View transpose(int axis_a = 0, int axis_b = 1) const;
+
+  /// The elements in place. Throws ArgumentError on another dtype, gaps or misalignment.
+  template <Element T>
+  [[nodiscard]] std::span<const T> span() const {
+    require_span(dtype_of<T>(), alignof(T));
+    return {static_cast<const T*>(data_), static_cast<std::size_t>(size())};
+  }
+
+  /// A copy of the elements in row-major order. Throws ArgumentError on another dtype.
+  template <Element T>
+  [[nodiscard]] std::vector<T> to_vector() const {
+    std::vector<T> values(static_cast<std::size_t>(size()));
+    read(dtype_of<T>(), values.data(), size());
+    return values;
+  }
+
+  /// The only element. Throws ArgumentError on another dtype or size.
+  template <Element T>
+  [[nodiscard]] T item() const {
+    T value{};
+    read(dtype_of<T>(), &value, 1);
+    return value;
+  }
+
+ private:
+  void require_span(DType dtype, std::size_t alignment) const;
+  void read(DType dtype, void* into, std::int64_t count) const;
+
+  const void* data_ = nullptr;
+  DType dtype_;
+  std::int64_t nbytes_ = 0;
+  Device device_;
+  bool contiguous_ = false;
+  Shape shape_;
+  Strides strides_;
+};
+
+/// A view that can be written through, even when it is itself const.
+class MutableView : public View {
+ public:
+  MutableView() = default;
+  MutableView(void* data, DType dtype, const Shape& shape, Device device = {}) noexcept
+      : View(data, dtype, shape, device) {}
+  MutableView(void* data, DType dtype, const Shape& shape, const Strides& strides,
+              Device device = {}) noexcept
+      : View(data, dtype, shape, strides, device) {}
+
+  template <WritableRange R>
+  MutableView(R&& range) noexcept : View(range) {}
+
+  [[nodiscard]] void* data() const noexcept { return const_cast<void*>(View::data()); }
+
+  [[nodiscard]] MutableView slice(int axis, std::int64_t begin, std::int64_t end) const {
+    return MutableView(View::slice(axis, begin, end));
+  }
+  [[nodiscard]] MutableView transpose(int axis_a = 0, int axis_b = 1) const {
+    return MutableView(View::transpose(axis_a, axis_b));
+  }
+
+  template <Element T>
+  [[nodiscard]] std::span<T> span() const {
+    const auto values = View::span<std::remove_const_t<T>>();
+    return {const_cast<T*>(values.data()), values.size()};
+  }
+
+ private:
+  explicit MutableView(const View& view) noexcept : View(view) {}
+};
+
+/// A row-major view of `data`, writable unless `T` is const.
+template <Element T>
+[[nodiscard]] auto view(T* data, const Shape& shape) noexcept {
+  return std::conditional_t<std::is_const_v<T>, View, MutableView>(data, dtype_of<T>(), shape);
+}
+
+/// Likewise, with strides in bytes.
+template <Element T>
+[[nodiscard]] auto view(T* data, const Shape& shape, const Strides& strides) noexcept {
+  return std::conditional_t<std::is_const_v<T>, View, MutableView>(data, dtype_of<T>(), shape,
+                                                                   strides);
+}
+
+/// For example "float32[8, 5]".
+[[nodiscard]] std::string to_string(const View& view);
+
+}  // namespace shardwise

@@ -1,0 +1,66 @@
+// Calls that do not block.
+#pragma once
+
+#include <memory>
+
+#include "shardwise/options.hpp"
+
+namespace shardwise {
+
+namespace detail {
+class GroupState;
+class Task;
+struct Access;
+}  // namespace detail
+
+/// A call in progress, on a library thread. It holds the call's Arrays; memory that the call only
+/// borrows must stay alive, and no input or `out` may be touched, until it is done.
+///
+/// Dropping an unfinished Work waits for it. If an exception is in flight, that closes the group
+/// instead, so that the exception is not held up.
+class [[nodiscard]] Work {
+ public:
+  Work() = default;
+  Work(Work&&) noexcept = default;
+  Work& operator=(Work&& other) noexcept;
+  ~Work();
+
+  /// True once `wait` would not block.
+  [[nodiscard]] bool done() const;
+  /// Blocks, then returns what the blocking call would have returned, or throws its error.
+  Array wait();
+
+ private:
+  friend struct detail::Access;
+
+  std::shared_ptr<detail::GroupState> group_;
+  std::shared_ptr<detail::Task> task_;
+};
+
+/// What `Group::start()` returns: each call of Group, returning a Work. Collectives match in the
+/// order started, blocking or not. Messages go their own way and hold up no collective.
+class Starter {
+ public:
+  Work all_reduce(const Input& x, const AllReduceOptions& options = {}) const;
+  Work reduce(const Input& x, const ReduceOptions& options = {}) const;
+  Work scan(const Input& x, const ScanOptions& options = {}) const;
+  Work broadcast(const Input& x, const BroadcastOptions& options = {}) const;
+  Work scatter(const Input& x, const ScatterOptions& options = {}) const;
+  Work gather(const Input& x, const GatherOptions& options = {}) const;
+  Work all_gather(const Input& x, const AllGatherOptions& options = {}) const;
+  Work reduce_scatter(const Input& x, const ReduceScatterOptions& options = {}) const;
+  Work all_to_all(const Input& x, const AllToAllOptions& options = {}) const;
+  Work barrier() const;
+
+  Work send(const Input& x, int to, const SendOptions& options = {}) const;
+  Work recv(int source, const RecvOptions& options = {}) const;
+  Work sendrecv(const Input& x, int to, int source, const RecvOptions& options = {}) const;
+
+ private:
+  friend class Group;
+  explicit Starter(std::shared_ptr<detail::GroupState> group) : group_(std::move(group)) {}
+
+  std::shared_ptr<detail::GroupState> group_;
+};
+
+}  // namespace shardwise

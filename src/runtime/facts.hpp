@@ -1,0 +1,25 @@
+// What this build finds on this machine, for `shardwise info`.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace shardwise::runtime {
+
+struct Facts {
+  std::vector<std::string> transports;
+  std::string isa;                ///< The kernels in use.
+  std::vector<std::string> isas;  ///< All that this CPU can run: the values of SHARDWISE_ISA.
+  int cores = 0;                  ///< That this process may run on.
+  int max_ranks = 0;              ///< In a group on one host.
+  std::int64_t heap_bytes = 0;    ///< The most that a process's `shared_empty` arrays may hold.
+  std::int64_t max_unmatched_messages = 0;
+  std::int64_t max_unmatched_bytes = 0;
+  double timeout = 0;  ///< The default, in seconds.
+};
+
+/// Throws ArgumentError on a bad SHARDWISE_* value.
+Facts facts();
+
+}  // namespace shardwise::runtime
