@@ -1,0 +1,22 @@
+# Installs the library, its headers and the program, and exports shardwise::shardwise.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+# A relative path, so that an installed copy can be moved.
+file(RELATIVE_PATH shardwise_bin_to_lib
+     ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(shardwise_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${shardwise_bin_to_lib}")
+
+install(TARGETS shardwise EXPORT shardwise-targets)
+install(TARGETS shardwise_cli)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/shardwise TYPE INCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
+
+set(shardwise_package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/shardwise)
+install(EXPORT shardwise-targets NAMESPACE shardwise:: DESTINATION ${shardwise_package_dir})
+# Before 1.0 a minor version may change the binary interface.
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/shardwise-config-version.cmake
+                                 COMPATIBILITY SameMinorVersion)
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/shardwise-config.cmake
+              ${PROJECT_BINARY_DIR}/shardwise-config-version.cmake
+        DESTINATION ${shardwise_package_dir})
