@@ -1,0 +1,52 @@
+# One measuring program, compare_NAME, for each MPI, and mpis.json, which lists them for the driver.
+set(SHARDWISE_BENCH_MPI_PREFIXES "" CACHE STRING
+    "Install prefixes of further MPIs to compare with, each named by its last component")
+
+set(cli ${PROJECT_SOURCE_DIR}/cli)
+add_library(bench_common STATIC
+            ${cli}/bench_pattern.cpp ${cli}/bench_race.cpp ${cli}/bench_referee.cpp
+            ${cli}/bench_workload.cpp job.cpp jobs/memory.cpp jobs/sweep.cpp)
+target_include_directories(bench_common PUBLIC ${cli} ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(bench_common PUBLIC shardwise::shardwise)
+
+set(sources_that_call_mpi main.cpp jobs/versus.cpp)
+set(mpis "")
+
+function(add_comparison name launcher)
+  add_executable(compare_${name} ${sources_that_call_mpi})
+  target_compile_definitions(compare_${name} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(compare_${name} PRIVATE bench_common ${ARGN})
+  set(program $<TARGET_FILE:compare_${name}>)
+  list(APPEND mpis
+       "{\"name\": \"${name}\", \"launcher\": \"${launcher}\", \"program\": \"${program}\"}")
+  set(mpis "${mpis}" PARENT_SCOPE)
+endfunction()
+
+# FindMPI finds one MPI, and Debian installs both side by side.
+find_package(PkgConfig REQUIRED)
+set(system_mpis openmpi mpich)
+set(system_modules ompi-c mpich)
+foreach(name module IN ZIP_LISTS system_mpis system_modules)
+  pkg_check_modules(${name} QUIET IMPORTED_TARGET ${module})
+  find_program(${name}_launcher NAMES mpirun.${name} mpirun HINTS ${${name}_PREFIX}/bin)
+  if(${name}_FOUND AND ${name}_launcher)
+    add_comparison(${name} ${${name}_launcher} PkgConfig::${name})
+  endif()
+endforeach()
+
+foreach(prefix IN LISTS SHARDWISE_BENCH_MPI_PREFIXES)
+  if(NOT EXISTS ${prefix}/include/mpi.h OR NOT EXISTS ${prefix}/lib/libmpi.so)
+    message(FATAL_ERROR "${prefix} holds no MPI: include/mpi.h or lib/libmpi.so is missing.")
+  endif()
+  get_filename_component(name ${prefix} NAME)
+  add_comparison(${name} ${prefix}/bin/mpirun ${prefix}/lib/libmpi.so)
+  target_include_directories(compare_${name} SYSTEM PRIVATE ${prefix}/include)
+  # Such an MPI may need the newer C++ runtime in its prefix, which the linker does not look at.
+  target_link_options(compare_${name} PRIVATE LINKER:--allow-shlib-undefined)
+endforeach()
+
+if(NOT mpis)
+  message(FATAL_ERROR "The comparisons need Open MPI or MPICH; or set SHARDWISE_BUILD_BENCH=OFF.")
+endif()
+list(JOIN mpis ",\n " mpis)
+file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/mpis.json CONTENT "[${mpis}]\n")

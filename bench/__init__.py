@@ -1,0 +1,1 @@
+"""Measures Shardwise beside MPI and memcpy, and says which speed targets hold."""

@@ -1,0 +1,153 @@
+"""Starts the measuring programs under their launchers, and collects what they print."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+CORES = 2
+MEMORY_KINDS = ("ordinary", "shared")
+
+# Every MPI stays on shared memory and loopback. Containers often run as root.
+_ENVIRONMENT = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl": "^tcp,uct,openib,ofi",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "PRTE_MCA_oob_tcp_if_include": "lo",
+    "PRTE_MCA_prte_if_include": "lo",
+    "UCX_TLS": "self,sm",
+    "FI_PROVIDER": "tcp",
+    "FI_TCP_IFACE": "lo",
+}
+
+
+class BenchError(Exception):
+    """A measurement could not be made."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """One measurement. `value` is in seconds, or for the memory job in bytes."""
+
+    job: str
+    mpi: str
+    call: str
+    dtype: str
+    size: int
+    ranks: int
+    contender: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Mpi:
+    name: str
+    launcher: str
+    program: str
+
+    @cached_property
+    def _about(self) -> str:
+        command = [self.launcher, "--version"]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    @property
+    def is_mpich(self) -> bool:
+        return "HYDRA" in self._about
+
+    @property
+    def title(self) -> str:
+        version = next(word for word in self._about.split() if word[0].isdigit())
+        return f"{'MPICH' if self.is_mpich else 'Open MPI'} {version}"
+
+    def command(self, ranks: int) -> list[str]:
+        """The program pins its own ranks, so the launcher must not."""
+        if self.is_mpich:
+            options = ["-launcher", "fork", "-iface", "lo", "-bind-to", "none"]
+        else:
+            options = ["--oversubscribe", "--bind-to", "none"]
+            options += ["--mca", "mpi_yield_when_idle", str(int(ranks > CORES))]
+        return [self.launcher, *options, "-n", str(ranks), self.program]
+
+
+def find_mpis(build_dir: Path, names: Sequence[str] | None) -> list[Mpi]:
+    listing = build_dir / "bench" / "mpis.json"
+    if not listing.exists():
+        raise BenchError(f"{build_dir} holds no benchmark build; run `make bench`")
+    built = {entry["name"]: Mpi(**entry) for entry in json.loads(listing.read_text())}
+    if unknown := [name for name in names or () if name not in built]:
+        raise BenchError(f"no MPI named {', '.join(unknown)}; built are {', '.join(built)}")
+    return [built[name] for name in names or built]
+
+
+def choose_cpus() -> list[int]:
+    """CPUs on separate cores, as far as there are any."""
+    allowed = sorted(os.sched_getaffinity(0))
+    if len(allowed) < CORES:
+        raise BenchError(f"the comparison needs {CORES} CPUs, and may use {len(allowed)}")
+    first_of_core: dict[str, int] = {}
+    for cpu in allowed:
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        first_of_core.setdefault(siblings.read_text() if siblings.exists() else str(cpu), cpu)
+    return sorted(allowed, key=lambda cpu: cpu not in first_of_core.values())[:CORES]
+
+
+@dataclass
+class Harness:
+    """What the user asked for, and every record so far."""
+
+    mpis: list[Mpi]
+    cpus: list[int]
+    quick: bool = False
+    only_calls: list[str] | None = None
+    only_sizes: list[int] | None = None
+    max_size: int | None = None
+    records: list[Record] = field(default_factory=list)
+
+    def effort(self, full: T, *, quick: T) -> T:
+        return quick if self.quick else full
+
+    def calls(self, default: Sequence[str]) -> list[str]:
+        return self.only_calls or list(default)
+
+    def sizes(self, default: Sequence[int]) -> list[int]:
+        sizes = sorted(self.only_sizes or default)
+        if kept := [size for size in sizes if self.max_size is None or size <= self.max_size]:
+            return kept
+        raise BenchError("--max-size leaves no size to measure")
+
+    def run(
+        self, job: str, mpi: Mpi | None = None, *, ranks: int = CORES, **settings: object
+    ) -> list[Record]:
+        """Run one job of the measuring program. A job that calls no MPI can use any."""
+        mpi = mpi or self.mpis[0]
+        command = ["taskset", "-c", _join(self.cpus), *mpi.command(ranks), job]
+        command += [f"{name}={_join(value)}" for name, value in settings.items()]
+        if sys.stderr.isatty():
+            print(f"Running {job} on {ranks} ranks under {mpi.title}", file=sys.stderr)
+        result = subprocess.run(
+            command,
+            env=os.environ | _ENVIRONMENT,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        lines = [line for line in result.stdout.splitlines() if line.startswith("{")]
+        if result.returncode != 0 or not lines:
+            raise BenchError(f"{' '.join(command)} failed:\n{result.stderr}")
+        records = [Record(job=job, mpi=mpi.title, **json.loads(line)) for line in lines]
+        self.records += records
+        return records
+
+
+def _join(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

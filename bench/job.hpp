@@ -1,0 +1,41 @@
+// What the measuring programs can do. Each job is a file in jobs/, with a line in main.cpp.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bench_workload.hpp"
+
+namespace shardwise::bench {
+
+/// The NAME=VALUE[,VALUE...] arguments of a job. One that is absent or malformed is an error.
+class Settings {
+ public:
+  explicit Settings(std::span<const std::string> arguments);
+
+  [[nodiscard]] const std::vector<std::string>& words(const std::string& name) const;
+  [[nodiscard]] std::vector<std::int64_t> numbers(const std::string& name) const;
+  /// From `calls`.
+  [[nodiscard]] std::vector<Call> calls() const;
+  /// From `rounds` and `milliseconds`.
+  [[nodiscard]] RaceOptions race_options() const;
+
+ private:
+  std::map<std::string, std::vector<std::string>> values_;
+};
+
+/// Prints one measurement as a line of JSON, on rank 0.
+void report(const Group& group, const Workload& workload, std::string_view contender, double value);
+
+/// Seconds of MPI, Shardwise on both kinds of memory, and memcpy, for each of `calls` and `sizes`.
+void versus_job(const Settings& settings);
+/// Seconds of Shardwise for each of `calls`, with all `dtypes` and `sizes` in one race.
+void sweep_job(const Settings& settings);
+/// Resident bytes beyond the arrays, for each of `calls` at one `size` in one kind of `memory`.
+void memory_job(const Settings& settings);
+
+}  // namespace shardwise::bench

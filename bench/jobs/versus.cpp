@@ -1,0 +1,106 @@
+// Each call beside MPI's own and beside memcpy, on float32.
+#include <mpi.h>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "bench_pattern.hpp"
+#include "job.hpp"
+#include "shardwise/launch.hpp"
+
+namespace shardwise::bench {
+namespace {
+
+std::function<void()> mpi_call(const Group& group, const Workload& workload,
+                               const Operands& operands) {
+  const void* x = operands.input.data();
+  void* out = operands.output.data();
+  const auto n = static_cast<int>(workload.bytes / workload.dtype.itemsize());
+  const int part = n / group.size();
+  const int next = (group.rank() + 1) % group.size();
+  const int previous = (group.rank() + group.size() - 1) % group.size();
+  MPI_Comm all = MPI_COMM_WORLD;
+  MPI_Datatype type = MPI_FLOAT;
+  switch (workload.call) {
+    case Call::all_reduce:
+      return [=] { MPI_Allreduce(x, out, n, type, MPI_SUM, all); };
+    case Call::reduce:
+      return [=] { MPI_Reduce(x, out, n, type, MPI_SUM, 0, all); };
+    case Call::scan:
+      return [=] { MPI_Scan(x, out, n, type, MPI_SUM, all); };
+    case Call::reduce_scatter:
+      return [=] { MPI_Reduce_scatter_block(x, out, part, type, MPI_SUM, all); };
+    case Call::broadcast:
+      return [=] { MPI_Bcast(out, n, type, 0, all); };
+    case Call::scatter:
+      return [=] { MPI_Scatter(x, part, type, out, part, type, 0, all); };
+    case Call::gather:
+      return [=] { MPI_Gather(x, part, type, out, part, type, 0, all); };
+    case Call::all_gather:
+      return [=] { MPI_Allgather(x, part, type, out, part, type, all); };
+    case Call::all_to_all:
+      return [=] { MPI_Alltoall(x, part, type, out, part, type, all); };
+    case Call::send:
+      if (group.rank() % 2 == 1) {
+        return [=] { MPI_Recv(out, n, type, previous, 0, all, MPI_STATUS_IGNORE); };
+      }
+      return [=] { MPI_Send(x, n, type, next != 0 ? next : MPI_PROC_NULL, 0, all); };
+    case Call::sendrecv:
+      return [=] {
+        MPI_Sendrecv(x, n, type, next, 0, out, n, type, previous, 0, all, MPI_STATUS_IGNORE);
+      };
+    case Call::barrier:
+      break;
+  }
+  return [=] { MPI_Barrier(all); };
+}
+
+Contender mpi_contender(const Group& group, const Workload& workload, const Buffers& buffers) {
+  // MPI's calls for uneven parts are slower, and would flatter Shardwise.
+  const std::int64_t unit = workload.dtype.itemsize() * group.size();
+  if (workload.bytes % unit != 0 || workload.bytes > std::numeric_limits<int>::max()) {
+    throw ArgumentError("beside MPI, sizes must be multiples of " + std::to_string(unit) +
+                        " bytes and under 2 GiB");
+  }
+  return make_contender(group, workload, buffers, "MPI",
+                        mpi_call(group, workload, operands_of(group, workload, buffers)));
+}
+
+// All ranks copy at once, so that they share the memory bus as in a collective.
+Contender memcpy_contender(const Workload& workload, const Buffers& buffers) {
+  auto* from = static_cast<std::byte*>(buffers.input.data());
+  auto* to = static_cast<std::byte*>(buffers.output.data());
+  const std::int64_t count = workload.bytes / workload.dtype.itemsize();
+  const Pattern pattern(workload.dtype, 0, 0);
+  const auto shift = std::make_shared<std::int64_t>(0);
+  return {.name = "memcpy",
+          .prepare = [=] { pattern.write(from, ++*shift, count); },
+          .call = [=, bytes = workload.bytes] { std::memcpy(to, from, bytes); },
+          .check = [=] { return pattern.matches(to, *shift, count); }};
+}
+
+}  // namespace
+
+void versus_job(const Settings& settings) {
+  const Group group = world();
+  Referee referee(group);
+  const std::vector<std::int64_t> sizes = settings.numbers("sizes");
+  const Buffers ordinary(group, Memory::ordinary, std::ranges::max(sizes));
+  const Buffers shared(group, Memory::shared, std::ranges::max(sizes));
+  for (const Call call : settings.calls()) {
+    for (const std::int64_t bytes : sizes) {
+      const Workload workload{.call = call, .bytes = bytes};
+      const std::array names = {"mpi", "ordinary", "shared", "memcpy"};
+      const std::array contenders = {
+          mpi_contender(group, workload, ordinary), shardwise_contender(group, workload, ordinary),
+          shardwise_contender(group, workload, shared), memcpy_contender(workload, ordinary)};
+      const std::vector<Timing> timings = race(referee, contenders, settings.race_options());
+      for (std::size_t i = 0; i < names.size(); ++i) {
+        report(group, workload, names[i], timings[i].seconds);
+      }
+    }
+  }
+}
+
+}  // namespace shardwise::bench

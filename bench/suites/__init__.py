@@ -1,0 +1,1 @@
+"""Each suite runs measuring jobs, prints its tables, and returns its targets."""

@@ -1,0 +1,92 @@
+"""Shardwise against itself: by dtype, at ten times the data, and from size to size."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+
+from bench.harness import BenchError, Harness, Record
+from bench.report import Target, microseconds, print_table
+from bench.sizes import MIB, format_size
+from bench.suites.versus import GOALS
+
+Series = dict[str, list[Record]]
+
+
+def _sweep(
+    harness: Harness,
+    calls: Iterable[str],
+    sizes: Sequence[int],
+    *,
+    dtypes: Sequence[str] = ("float32",),
+    rounds: int,
+    milliseconds: int,
+) -> Series:
+    """The records of each race, by call and kind of memory."""
+    series: Series = defaultdict(list)
+    for record in harness.run(
+        "sweep",
+        calls=harness.calls(list(calls)),
+        sizes=sizes,
+        dtypes=dtypes,
+        rounds=harness.effort(rounds, quick=3),
+        milliseconds=harness.effort(milliseconds, quick=max(1, milliseconds // 10)),
+    ):
+        series[f"{record.call}, {record.contender}"].append(record)
+    return series
+
+
+def _print_series(title: str, header: Sequence[str], series: Series) -> None:
+    rows = ([name, *(microseconds(r.value) for r in records)] for name, records in series.items())
+    print_table(f"{title}, µs", ["Call", *header], rows)
+
+
+def half(harness: Harness) -> list[Target]:
+    """T5: all_reduce on 1 MiB of 16-bit floats, beside float32."""
+    dtypes = ("float32", "float16", "bfloat16")
+    series = _sweep(harness, ["all_reduce"], [MIB], dtypes=dtypes, rounds=9, milliseconds=100)
+    _print_series("1 MiB by dtype", dtypes, series)
+    return [
+        Target("T5", f"{name}: {r.dtype} time over float32's", r.value / full.value, "at most", 1.5)
+        for name, (full, *halves) in series.items()
+        for r in halves
+        if (r.call, r.contender) == ("all_reduce", "ordinary")
+    ]
+
+
+def scaling(harness: Harness) -> list[Target]:
+    """Ten times the data, from 64 MiB or from the first of --sizes."""
+    size = harness.sizes([harness.effort(64 * MIB, quick=MIB)])[0]
+    series = _sweep(harness, GOALS, [size, 10 * size], rounds=3, milliseconds=1)
+    _print_series("Ten times the data", [format_size(size), format_size(10 * size)], series)
+    return [
+        Target(
+            "Scaling", f"{name}: time for 10× the data", large.value / small.value, "at most", 12
+        )
+        for name, (small, large) in series.items()
+    ]
+
+
+def ladder(largest: int) -> list[int]:
+    """Four sizes to each doubling from 4 bytes on, in whole float32 elements."""
+    counts = {round(2 ** (step / 4)) for step in range(4 * largest.bit_length())}
+    return sorted(4 * count for count in counts if 4 * count <= largest)
+
+
+def worst_cliff(records: Iterable[Record]) -> tuple[Record, Record]:
+    """The size and the larger size for which time(size) / time(larger size) is greatest."""
+    pairs = combinations(sorted(records, key=lambda record: record.size), 2)
+    return max(pairs, key=lambda pair: pair[0].value / pair[1].value)
+
+
+def cliffs(harness: Harness) -> list[Target]:
+    """No size takes over 1.3× the time of a larger one, from 4 B to 256 MiB or --max-size."""
+    sizes = harness.sizes(ladder(harness.max_size or harness.effort(256 * MIB, quick=MIB)))
+    if len(sizes) < 2:
+        raise BenchError("the cliffs suite needs at least two sizes")
+    targets = []
+    for name, records in _sweep(harness, GOALS, sizes, rounds=7, milliseconds=7).items():
+        small, large = worst_cliff(records)
+        what = f"{name}: time at {format_size(small.size)} over {format_size(large.size)}"
+        what += f" ({microseconds(small.value)} and {microseconds(large.value)} µs)"
+        targets.append(Target("Cliffs", what, small.value / large.value, "at most", 1.3))
+    return targets

@@ -1,0 +1,62 @@
+#include "bench_race.hpp"
+
+#include <algorithm>
+
+namespace shardwise::bench {
+namespace {
+
+// A longer call runs through more memory than the caches hold, so a warm-up changes nothing.
+constexpr std::int64_t longest_warmed_ns = 20'000'000;
+constexpr std::int64_t most_calls_per_turn = 2000;
+
+std::int64_t run_once(Referee& referee, const Contender& contender) {
+  contender.prepare();
+  const std::int64_t nanoseconds = referee.time(contender.call);
+  require_right_result(referee, contender);
+  return nanoseconds;
+}
+
+// Every rank must make as many calls, so each decision rests on a time that they agreed on.
+void take_turn(Referee& referee, const Contender& contender, std::int64_t turn_ns,
+               std::vector<std::int64_t>& samples) {
+  if (samples.empty() || samples.back() < longest_warmed_ns) run_once(referee, contender);
+  const std::int64_t begin = now();
+  for (std::int64_t call = 0; call < most_calls_per_turn; ++call) {
+    samples.push_back(run_once(referee, contender));
+    if (referee.max(now() - begin) >= turn_ns) break;
+  }
+}
+
+Timing summarise(std::vector<std::int64_t>& samples) {
+  std::sort(samples.begin(), samples.end());
+  const std::size_t count = samples.size();
+  const auto middle_two = static_cast<double>(samples[(count - 1) / 2] + samples[count / 2]);
+  return {.seconds = middle_two * 0.5e-9, .calls = static_cast<std::int64_t>(count)};
+}
+
+}  // namespace
+
+void require_right_result(Referee& referee, const Contender& contender) {
+  if (referee.max(contender.check() ? 0 : 1) != 0) {
+    throw Error("wrong result from " + contender.name);
+  }
+}
+
+std::vector<Timing> race(Referee& referee, std::span<const Contender> contenders,
+                         const RaceOptions& options) {
+  if (options.rounds < 1) throw ArgumentError("a race needs at least one round");
+  const auto turn_ns = static_cast<std::int64_t>(options.seconds * 1e9 / options.rounds);
+  std::vector<std::vector<std::int64_t>> samples(contenders.size());
+  for (int round = 0; round < options.rounds; ++round) {
+    for (std::size_t place = 0; place < contenders.size(); ++place) {
+      // Every other round runs backwards, so that nobody always follows the same contender.
+      const std::size_t index = round % 2 == 0 ? place : contenders.size() - 1 - place;
+      take_turn(referee, contenders[index], turn_ns, samples[index]);
+    }
+  }
+  std::vector<Timing> timings(samples.size());
+  std::transform(samples.begin(), samples.end(), timings.begin(), summarise);
+  return timings;
+}
+
+}  // namespace shardwise::bench

@@ -1,0 +1,205 @@
+#include "bench_workload.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "bench_pattern.hpp"
+
+namespace shardwise::bench {
+namespace {
+
+constexpr std::int64_t page_bytes = 4096;
+
+Array allocate(const Group& group, Memory memory, std::int64_t bytes) {
+  // An uneven all_to_all gives a rank up to one element more from each rank.
+  const std::int64_t needed = bytes + group.size() * DType::complex128.itemsize();
+  const std::int64_t room = (needed + page_bytes - 1) / page_bytes * page_bytes;
+  Array array;
+  if (memory == Memory::shared) {
+    array = group.shared_empty({room}, DType::uint8);
+  } else {
+    const std::shared_ptr<void> owner(std::aligned_alloc(page_bytes, room), std::free);
+    if (!owner) throw ResourceError("cannot allocate " + std::to_string(room) + " bytes");
+    array = Array(MutableView(owner.get(), DType::uint8, {room}), owner);
+  }
+  std::memset(array.data(), 0xff, room);
+  return array;
+}
+
+// A run of the output: the sum over ranks `first` to `last` of their inputs from `begin` on.
+struct Piece {
+  int first;
+  int last;
+  std::int64_t begin;
+  std::int64_t count;
+};
+
+struct Layout {
+  std::int64_t input_count = 0;
+  std::vector<Piece> output = {};
+};
+
+std::vector<Piece> from_each_rank(std::int64_t begin, const std::vector<std::int64_t>& counts) {
+  std::vector<Piece> pieces;
+  for (const std::int64_t count : counts) {
+    const auto rank = static_cast<int>(pieces.size());
+    pieces.push_back({rank, rank, begin, count});
+  }
+  return pieces;
+}
+
+Layout layout_of(const Group& group, const Workload& workload) {
+  const int rank = group.rank();
+  const int last = group.size() - 1;
+  const int previous = (rank + last) % group.size();
+  const std::int64_t n = workload.bytes / workload.dtype.itemsize();
+  const std::vector<std::int64_t> parts = split_sizes(n, group.size());
+  const std::int64_t part = parts[rank];
+  const std::int64_t begin = std::accumulate(parts.begin(), parts.begin() + rank, std::int64_t{0});
+  const std::int64_t root_n = rank == 0 ? n : 0;
+  switch (workload.call) {
+    case Call::all_reduce:
+      return {n, {{0, last, 0, n}}};
+    case Call::reduce:
+      return {n, {{0, last, 0, root_n}}};
+    case Call::scan:
+      return {n, {{0, rank, 0, n}}};
+    case Call::reduce_scatter:
+      return {n, {{0, last, begin, part}}};
+    case Call::broadcast:
+      return {root_n, {{0, 0, 0, n}}};
+    case Call::scatter:
+      return {root_n, {{0, 0, begin, part}}};
+    case Call::gather:
+      return rank == 0 ? Layout{part, from_each_rank(0, parts)} : Layout{part};
+    case Call::all_gather:
+      return {part, from_each_rank(0, parts)};
+    case Call::all_to_all:
+      return {n, from_each_rank(begin, std::vector(parts.size(), part))};
+    case Call::send:
+      return rank % 2 == 0 ? Layout{n} : Layout{0, {{previous, previous, 0, n}}};
+    case Call::sendrecv:
+      return {n, {{previous, previous, 0, n}}};
+    case Call::barrier:
+      break;
+  }
+  return {};
+}
+
+// Moves the pattern on by one element for each call, so that a stale output is wrong.
+class Oracle {
+ public:
+  Oracle(const Group& group, const Workload& workload, const Buffers& buffers)
+      : operands_(operands_of(group, workload, buffers)),
+        input_(workload.dtype, group.rank(), group.rank()) {
+    for (const Piece& piece : layout_of(group, workload).output) {
+      expected_.emplace_back(piece, Pattern(workload.dtype, piece.first, piece.last));
+    }
+  }
+
+  void rewrite_input() {
+    input_.write(static_cast<std::byte*>(operands_.input.data()), ++shift_, operands_.input.size());
+  }
+
+  [[nodiscard]] bool output_is_right() const {
+    const auto* data = static_cast<const std::byte*>(operands_.output.data());
+    for (const auto& [piece, pattern] : expected_) {
+      if (!pattern.matches(data, piece.begin + shift_, piece.count)) return false;
+      data += piece.count * operands_.output.dtype().itemsize();
+    }
+    return true;
+  }
+
+ private:
+  Operands operands_;
+  Pattern input_;
+  std::vector<std::pair<Piece, Pattern>> expected_;
+  std::int64_t shift_ = 0;
+};
+
+std::function<void()> shardwise_call(const Group& group, Call call, const Operands& operands) {
+  const View x = operands.input;
+  const MutableView out = operands.output;
+  const int next = (group.rank() + 1) % group.size();
+  const int previous = (group.rank() + group.size() - 1) % group.size();
+  switch (call) {
+    case Call::all_reduce:
+      return [=] { group.all_reduce(x, {.out = out}); };
+    case Call::reduce:
+      return [=] { group.reduce(x, {.out = out}); };
+    case Call::scan:
+      return [=] { group.scan(x, {.out = out}); };
+    case Call::reduce_scatter:
+      return [=] { group.reduce_scatter(x, {.out = out}); };
+    case Call::broadcast:
+      return [=] { group.broadcast(x, {.out = out}); };
+    case Call::scatter:
+      return [=] { group.scatter(x, {.out = out}); };
+    case Call::gather:
+      return [=] { group.gather(x, {.out = out}); };
+    case Call::all_gather:
+      return [=] { group.all_gather(x, {.out = out}); };
+    case Call::all_to_all:
+      return [=] { group.all_to_all(x, {.out = out}); };
+    case Call::send:
+      if (group.rank() % 2 == 1) return [=] { group.recv(previous, {.out = out}); };
+      if (next != 0) return [=] { group.send(x, next); };
+      return [] {};  // The last of an odd number of ranks has no partner.
+    case Call::sendrecv:
+      return [=] { group.sendrecv(x, next, previous, {.out = out}); };
+    case Call::barrier:
+      break;
+  }
+  return [=] { group.barrier(); };
+}
+
+}  // namespace
+
+std::string_view name_of(Call call) { return call_names[static_cast<std::size_t>(call)]; }
+
+std::string_view name_of(Memory memory) { return memory == Memory::shared ? "shared" : "ordinary"; }
+
+Call call_from_name(std::string_view name) {
+  const auto* found = std::find(call_names.begin(), call_names.end(), name);
+  if (found != call_names.end()) return static_cast<Call>(found - call_names.begin());
+  std::string message = "unknown call '" + std::string(name) + "'; the calls are:";
+  for (const std::string_view known : call_names) message.append(" ").append(known);
+  throw ArgumentError(message);
+}
+
+Buffers::Buffers(const Group& group, Memory kind, std::int64_t bytes)
+    : memory(kind), input(allocate(group, kind, bytes)), output(allocate(group, kind, bytes)) {}
+
+Operands operands_of(const Group& group, const Workload& workload, const Buffers& buffers) {
+  const Layout layout = layout_of(group, workload);
+  std::int64_t output_count = 0;
+  for (const Piece& piece : layout.output) output_count += piece.count;
+  const MutableView input(buffers.input.data(), workload.dtype, {layout.input_count});
+  // The root broadcasts in place, as it must in MPI.
+  if (workload.call == Call::broadcast && group.rank() == 0) return {input, input};
+  return {input, MutableView(buffers.output.data(), workload.dtype, {output_count})};
+}
+
+Contender make_contender(const Group& group, const Workload& workload, const Buffers& buffers,
+                         std::string_view name, std::function<void()> call) {
+  const auto oracle = std::make_shared<Oracle>(group, workload, buffers);
+  return {.name = std::string(name) + " in " + std::string(name_of(workload.call)) + " of " +
+                  std::to_string(workload.bytes) + " bytes of " + workload.dtype.name(),
+          .prepare = [oracle] { oracle->rewrite_input(); },
+          .call = std::move(call),
+          .check = [oracle] { return oracle->output_is_right(); }};
+}
+
+Contender shardwise_contender(const Group& group, const Workload& workload,
+                              const Buffers& buffers) {
+  return make_contender(
+      group, workload, buffers, "Shardwise on " + std::string(name_of(buffers.memory)) + " memory",
+      shardwise_call(group, workload.call, operands_of(group, workload, buffers)));
+}
+
+}  // namespace shardwise::bench
