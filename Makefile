@@ -1,0 +1,68 @@
+# The everyday commands. Each installs what it needs, and leaves the building to CMake.
+#
+#   make             build the library, the program and the examples in build/release
+#   make demo        solve a Poisson problem on 4 processes, and print a short speed table
+#   make test        run the tests
+#   make test-long   also those that need minutes and many GiB
+#   make lint        check formatting, and run the linters; FILES="a.cpp b.py" picks files
+#   make format      reformat the sources; FILES picks files
+#   make bench       compare with MPI; BENCH_ARGS="--help" lists the options
+#   make install     install into PREFIX
+#   make clean       remove build/
+
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+BUILD = cmake --build --parallel $(JOBS) --preset
+PYTEST = .venv/bin/pytest tests
+
+.PHONY: all demo dev-setup dev test test-long lint format bench install clean
+.NOTPARALLEL:
+
+all:
+	@scripts/require-packages build
+	cmake --preset release
+	$(BUILD) release
+
+demo: all
+	build/release/bin/shardwise run -n 4 build/release/bin/poisson
+	build/release/bin/shardwise bench all_reduce --sizes 16,1K,64K,1M,16M
+
+dev-setup:
+	@scripts/require-packages build bench test
+	@scripts/make-venv
+	cmake --preset dev
+
+dev: dev-setup
+	$(BUILD) dev
+
+test: dev
+	ctest --preset dev -LE long
+	$(PYTEST)
+
+test-long: export SHARDWISE_TEST_LONG = 1
+test-long: dev
+	ctest --preset dev
+	$(PYTEST)
+
+# clang-tidy reads the compile commands that configuring writes.
+lint: dev-setup
+	@scripts/require-packages lint
+	scripts/lint $(FILES)
+
+format:
+	@scripts/require-packages lint
+	@scripts/make-venv
+	scripts/lint --format $(FILES)
+
+bench:
+	@scripts/require-packages build bench
+	prefixes=$$(scripts/newer-mpis) && \
+	  cmake --preset bench -DSHARDWISE_BENCH_MPI_PREFIXES="$$prefixes"
+	$(BUILD) bench
+	python3 -m bench $(BENCH_ARGS)
+
+install: all
+	cmake --install build/release --prefix "$(PREFIX)"
+
+clean:
+	rm -rf build

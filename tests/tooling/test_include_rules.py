@@ -1,0 +1,81 @@
+"""Each folder includes only the layers below it, as docs/architecture.md lists them."""
+
+import re
+from pathlib import PurePosixPath
+
+import pytest
+
+SEAM = {"core", "memory", "kernels", "transport"}
+# Beyond the public headers and its own folder. The runtime may include anything.
+MAY_INCLUDE = {
+    "core": set(),
+    "memory": {"core"},
+    "layout": {"core"},
+    "kernels": {"core"},
+    "transport": SEAM,
+    "collectives": SEAM | {"layout"},
+    "sharded": {"core", "memory", "layout", "collectives"},
+}
+VENDOR_HEADERS = {"mpi.h": "mpi", "cuda": "cuda", "nccl": "cuda", "dlpack/": "dlpack"}
+
+
+def layer_of(path):
+    """The top folder under src/, except that each concrete transport is a layer of its own."""
+    folders = PurePosixPath(path).parent.parts
+    return "/".join(folders[: 2 if folders[:1] == ("transport",) else 1])
+
+
+def is_allowed(source, header):
+    """Both paths are relative to src/."""
+    layer = layer_of(source)
+    if ".." in header:
+        return False
+    if layer == "runtime" or header.startswith("shardwise/"):
+        return True
+    return layer_of(header) in {layer} | MAY_INCLUDE[layer.split("/")[0]]
+
+
+def includes(folder, opening='"'):
+    paths = [path for path in folder.rglob("*") if path.suffix in {".cpp", ".hpp", ".cu", ".cuh"}]
+    assert paths, f"no sources in {folder}"
+    for path in paths:
+        for header in re.findall(rf'^\s*#\s*include\s*{opening}([^">]+)', path.read_text(), re.M):
+            yield path.relative_to(folder).as_posix(), header
+
+
+@pytest.mark.parametrize(
+    ("source", "header", "allowed"),
+    [
+        ("collectives/scan.cpp", "transport/transport.hpp", True),
+        ("collectives/scan.cpp", "transport/shm/tuning.hpp", False),
+        ("transport/wait.cpp", "transport/shm/tuning.hpp", False),
+        ("transport/shm/fold.cpp", "transport/shm/tuning.hpp", True),
+        ("kernels/cpu/avx2.cpp", "kernels/table.hpp", True),
+        ("core/view.cpp", "memory/heap.hpp", False),
+        ("core/view.cpp", "core/../memory/heap.hpp", False),
+    ],
+)
+def test_the_rules_themselves(source, header, allowed):
+    assert is_allowed(source, header) == allowed
+
+
+def test_sources_include_only_lower_layers(root):
+    assert [pair for pair in includes(root / "src") if not is_allowed(*pair)] == []
+
+
+def test_public_headers_include_only_each_other(root):
+    pairs = includes(root / "include")
+    assert [pair for pair in pairs if not pair[1].startswith("shardwise/")] == []
+
+
+def test_only_opt_in_headers_show_vendor_types(root):
+    for source, header in includes(root / "include", opening='[<"]'):
+        for start, vendor in VENDOR_HEADERS.items():
+            if header.startswith(start) or header == f"shardwise/{vendor}.hpp":
+                assert source == f"shardwise/{vendor}.hpp", f"{source} includes {header}"
+
+
+@pytest.mark.parametrize("folder", ["bench", "examples"])
+def test_users_of_the_library_include_no_internal_header(root, folder):
+    pairs = includes(root / folder, opening='[<"]')
+    assert [pair for pair in pairs if (root / "src" / pair[1]).is_file()] == []
