@@ -1,0 +1,27 @@
+// Ends the job if the launcher is killed.
+#pragma once
+
+#include <sys/types.h>
+
+#include "posix.hpp"
+
+namespace shardwise::cli {
+
+/// A small process that kills the watched process groups if this process dies while the Guard
+/// lives. The kernel's parent-death signal alone would miss a program that a rank's script started.
+/// Make it before any descriptor whose closing matters, since the process inherits them.
+class Guard {
+ public:
+  Guard();
+  Guard(const Guard&) = delete;
+  Guard& operator=(const Guard&) = delete;
+  ~Guard();
+
+  void watch(pid_t group) const;
+
+ private:
+  Pipe lifeline_ = make_pipe();
+  pid_t pid_;
+};
+
+}  // namespace shardwise::cli

@@ -1,0 +1,70 @@
+#include "info.hpp"
+
+#include <array>
+#include <iomanip>
+#include <iostream>
+#include <sstream>
+
+#include "arguments.hpp"
+#include "runtime/facts.hpp"
+#include "shardwise/version.hpp"
+
+namespace shardwise::cli {
+namespace {
+
+constexpr std::string_view help = R"(Usage: shardwise info
+
+Shows the transports, kernels and limits that a program started here would get,
+with the SHARDWISE_* variables of this environment applied.
+
+Options:
+  -h, --help  show this help
+)";
+
+std::string listed(const std::vector<std::string>& names) {
+  std::string text;
+  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
+  return text;
+}
+
+std::string in_binary_units(std::int64_t bytes) {
+  constexpr std::array units = {"B", "KiB", "MiB", "GiB", "TiB"};
+  auto amount = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < units.size(); ++unit) amount /= 1024;
+  std::ostringstream text;
+  text << std::setprecision(4) << amount << ' ' << units.at(unit);
+  return text.str();
+}
+
+std::ostream& row(std::string_view label) {
+  return std::cout << std::left << std::setw(20) << label;
+}
+
+void print(const runtime::Facts& facts) {
+  row("version") << version() << '\n';
+  row("transports") << listed(facts.transports) << '\n';
+  row("ISA in use") << facts.isa << '\n';
+  row("ISAs available") << listed(facts.isas) << '\n';
+  row("cores") << facts.cores << '\n';
+  row("ranks per host") << "at most " << facts.max_ranks << '\n';
+  row("shared heap") << "at most " << in_binary_units(facts.heap_bytes) << " per process\n";
+  row("unmatched messages") << "at most " << facts.max_unmatched_messages << " and "
+                            << in_binary_units(facts.max_unmatched_bytes) << " per rank\n";
+  row("timeout") << facts.timeout << " s\n";
+}
+
+}  // namespace
+
+int info_main(std::span<const std::string> args) {
+  ArgumentReader reader(args);
+  if (reader.flag("--help", "-h")) {
+    std::cout << help;
+    return 0;
+  }
+  if (!reader.done()) reader.reject();
+  print(runtime::facts());
+  return 0;
+}
+
+}  // namespace shardwise::cli
