@@ -1,0 +1,2 @@
+add_executable(poisson poisson.cpp)
+target_link_libraries(poisson PRIVATE shardwise::shardwise)
