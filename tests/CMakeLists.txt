@@ -1,0 +1,68 @@
+find_package(GTest REQUIRED)
+find_package(Threads REQUIRED)
+
+# The oracle and the data generators walk every byte, so they are optimised. A fused multiply-add
+# would change the oracle's bits.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(shardwise_test_support STATIC ${support_sources})
+target_compile_options(shardwise_test_support PRIVATE -O1 -ffp-contract=off)
+target_include_directories(shardwise_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(shardwise_test_support PUBLIC shardwise::shardwise Threads::Threads)
+
+# Test bodies are not optimised, which would take far longer than running them, and they share one
+# precompiled header. CMake builds such a header only for a target that has a source.
+file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
+add_library(shardwise_test_header OBJECT ${CMAKE_CURRENT_BINARY_DIR}/precompiled.cpp)
+target_compile_options(shardwise_test_header PRIVATE -O0)
+target_link_libraries(shardwise_test_header PRIVATE GTest::gtest)
+target_include_directories(shardwise_test_header PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_precompile_headers(shardwise_test_header PRIVATE support/precompiled.hpp)
+
+# Builds the program shardwise_<folder> from every source in the folder.
+function(shardwise_test_program folder gtest_library)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(shardwise_${folder} ${sources})
+  target_compile_options(shardwise_${folder} PRIVATE -O0)
+  target_link_libraries(shardwise_${folder} PRIVATE shardwise_test_support ${gtest_library})
+  target_precompile_headers(shardwise_${folder} REUSE_FROM shardwise_test_header)
+endfunction()
+
+shardwise_test_program(conformance GTest::gtest)
+shardwise_test_program(faults GTest::gtest_main)
+shardwise_test_program(unit GTest::gtest_main)
+
+foreach(folder unit faults)
+  add_test(NAME ${folder} COMMAND shardwise_${folder})
+  set_tests_properties(${folder} PROPERTIES TIMEOUT 600)
+endforeach()
+
+# Runs the conformance tests that match `filter`, on "threads" or on "processes".
+function(shardwise_conformance_test name kind ranks filter)
+  set(command $<TARGET_FILE:shardwise_conformance> --gtest_filter=${filter} ${ARGN})
+  if(kind STREQUAL "threads")
+    add_test(NAME ${name} COMMAND ${command} --threads=${ranks})
+  else()
+    add_test(NAME ${name} COMMAND shardwise_cli run -n ${ranks} ${command})
+  endif()
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1800 SKIP_REGULAR_EXPRESSION "Skipping the suite")
+endfunction()
+
+set(isas baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND isas avx2)
+endif()
+foreach(kind threads processes)
+  foreach(isa ${isas})
+    foreach(ranks 1 2 3 5 8)
+      shardwise_conformance_test(conformance.${kind}.${ranks}.${isa} ${kind} ${ranks} -Huge.*
+                                 --isa=${isa})
+    endforeach()
+  endforeach()
+  shardwise_conformance_test(conformance.${kind}.huge ${kind} 3 Huge.*)
+  set_tests_properties(conformance.${kind}.huge PROPERTIES LABELS long RUN_SERIAL ON
+                       ENVIRONMENT SHARDWISE_TEST_LONG=1)
+endforeach()
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
+  add_subdirectory(cli)
+endif()
