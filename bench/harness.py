@@ -10,20 +10,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from bench import loopback
+
 T = TypeVar("T")
 
 CORES = 2
 MEMORY_KINDS = ("ordinary", "shared")
 
-# Every MPI stays on shared memory and loopback. Containers often run as root.
+# Every MPI moves its data through shared memory. Containers often run as root.
 _ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_btl": "^tcp,uct,openib,ofi",
     "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-    "PRTE_MCA_oob_tcp_if_include": "lo",
-    "PRTE_MCA_prte_if_include": "lo",
     "UCX_TLS": "self,sm",
     "FI_PROVIDER": "tcp",
     "FI_TCP_IFACE": "lo",
@@ -70,12 +69,16 @@ class Mpi:
 
     def command(self, ranks: int) -> list[str]:
         """The program pins its own ranks, so the launcher must not."""
+        command = [self.launcher, "--bind-to", "none"]
         if self.is_mpich:
-            options = ["-launcher", "fork", "-iface", "lo", "-bind-to", "none"]
+            command += ["-launcher", "fork", "-iface", "lo"]
         else:
-            options = ["--oversubscribe", "--bind-to", "none"]
-            options += ["--mca", "mpi_yield_when_idle", str(int(ranks > CORES))]
-        return [self.launcher, *options, "-n", str(ranks), self.program]
+            command += ["--oversubscribe", "--mca", "mpi_yield_when_idle", str(int(ranks > CORES))]
+            if self.title.startswith("Open MPI 4"):
+                command += ["--mca", "oob_tcp_if_include", "lo"]
+            else:
+                command = [*loopback.command_prefix(), *command]
+        return [*command, "-n", str(ranks), self.program]
 
 
 def find_mpis(build_dir: Path, names: Sequence[str] | None) -> list[Mpi]:
