@@ -78,6 +78,7 @@ void run_on_ranks(int ranks, void (*body)(const Group&)) {
     run_threads(thread_count, [&](const Group& group) { run_rank(group, ranks, body); });
     return;
   }
+  world().set_timeout(2 * timeout_seconds);  // A rank may wait here while others time out.
   run_rank(world().split(0), ranks, body);
   const bool failed = testing::Test::HasFailure();
   if (world().all_reduce(failed) && !failed) ADD_FAILURE() << "another rank failed";
