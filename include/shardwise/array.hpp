@@ -63,8 +63,8 @@ class Input : public View {
   Input(const Array& array) noexcept : Input(array, array.owner()) {}
 
   template <ElementRange R>
-    requires std::ranges::borrowed_range<R>
-  Input(R&& range) noexcept : View(range) {}
+  requires std::ranges::borrowed_range<R> Input(R&& range)
+  noexcept : View(range) {}
 
   template <Element T>
   Input(std::vector<T>&& values)

@@ -133,6 +133,6 @@ constexpr DType dtype_of() {
 
 /// A single number, which collectives take and return by value.
 template <class T>
-concept Scalar = Element<T> && (dtype_of<T>().code() != DType::Code::opaque);
+concept Scalar = Element<T> &&(dtype_of<T>().code() != DType::Code::opaque);
 
 }  // namespace shardwise

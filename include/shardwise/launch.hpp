@@ -20,7 +20,8 @@ struct JoinOptions {
   std::optional<double> timeout = {};
 };
 
-/// Joins `size` processes of this user on this host, each giving the same `name` and its own `rank`.
+/// Joins `size` processes of this user on this host, each giving the same `name` and its own
+/// `rank`.
 [[nodiscard]] Group join(std::string_view name, int rank, int size,
                          const JoinOptions& options = {});
 

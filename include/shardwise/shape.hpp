@@ -19,8 +19,7 @@ class Dims {
   constexpr Dims() = default;
 
   template <std::integral... Ints>
-    requires(sizeof...(Ints) >= 1 && sizeof...(Ints) <= max_ndim)
-  constexpr Dims(Ints... values)
+  requires(sizeof...(Ints) >= 1 && sizeof...(Ints) <= max_ndim) constexpr Dims(Ints... values)
       : values_{static_cast<std::int64_t>(values)...}, size_(sizeof...(Ints)) {}
 
   /// These three throw ArgumentError beyond `max_ndim` entries.

@@ -19,8 +19,8 @@ class PerRank : public std::vector<Entry> {
   PerRank(std::initializer_list<Entry> entries) : std::vector<Entry>(entries) {}
 
   template <std::ranges::range R>
-    requires std::convertible_to<std::ranges::range_reference_t<R>, Entry>
-  PerRank(R&& entries) : std::vector<Entry>(std::ranges::begin(entries), std::ranges::end(entries)) {}
+  requires std::convertible_to<std::ranges::range_reference_t<R>, Entry> PerRank(R&& entries)
+      : std::vector<Entry>(std::ranges::begin(entries), std::ranges::end(entries)) {}
 };
 
 /// Options as for Group (see options.hpp). `out` is empty or has one entry for each rank; for

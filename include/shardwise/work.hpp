@@ -58,6 +58,7 @@ class Starter {
 
  private:
   friend class Group;
+  friend struct detail::Access;
   explicit Starter(std::shared_ptr<detail::GroupState> group) : group_(std::move(group)) {}
 
   std::shared_ptr<detail::GroupState> group_;

@@ -1,16 +1,51 @@
 // The sizes at which the shared-memory transport changes its method.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
+#include "kernels/copy.hpp"
+
 namespace shardwise::transport::shm {
 
-inline constexpr std::int64_t inline_bytes = 2048;
-inline constexpr std::int64_t direct_min_bytes = 4096;
-inline constexpr std::int64_t ring_bytes = 256 * 1024;
+inline constexpr std::int64_t kib = 1024;
+
+// Data this small travels in the pair of cache lines that holds its flag.
+inline constexpr std::int64_t inline_bytes = 112;
+
+// Below this, copying through the ring is quicker than the second wait that direct access needs.
+inline constexpr std::int64_t direct_min_bytes = 4 * kib;
+
+// Short runs are better packed by the core that has them in its cache.
+inline constexpr std::int64_t direct_min_run = 256;
+
+// Direct access goes in steps, so that a failure or Ctrl-C is noticed.
+inline constexpr std::int64_t direct_step_bytes = 256 * kib;
+
+// A pipeline's first step is small, so that the reader starts early, and its longest stays in L2.
+inline constexpr std::int64_t min_step_bytes = 4 * kib;
+inline constexpr std::int64_t max_step_bytes = 64 * kib;
+
+constexpr std::int64_t step_bytes(std::int64_t total) {
+  return std::clamp(total / 4 / kib * kib, min_step_bytes, max_step_bytes);
+}
+
+inline constexpr std::int64_t min_ring_bytes = 256 * kib;
+
+/// Grows with the ranks, so that each has at least 2 KiB of a step.
+constexpr std::int64_t ring_bytes(int ranks) { return std::max(min_ring_bytes, 8 * kib * ranks); }
+
+// From here up, each rank combines a share of an all_reduce and not the whole.
+inline constexpr std::int64_t share_min_bytes = 4 * kib;
 
 /// Every size in bytes at which some call changes its method. The tests try both sides of each.
-inline constexpr std::array thresholds = {inline_bytes, direct_min_bytes, ring_bytes};
+inline constexpr std::array thresholds = {inline_bytes,
+                                          direct_min_run,
+                                          direct_min_bytes,
+                                          16 * kib,
+                                          max_step_bytes,
+                                          min_ring_bytes,
+                                          kernels::streaming_min_bytes};
 
 }  // namespace shardwise::transport::shm

@@ -1,0 +1,144 @@
+#include "collectives/call.hpp"
+
+#include <algorithm>
+
+#include "core/dtypes.hpp"
+#include "core/overlap.hpp"
+
+namespace shardwise::detail {
+namespace {
+
+using transport::Verdict;
+
+// Beyond this many different stories, a message only counts the rest.
+constexpr std::size_t max_stories = 6;
+
+struct Story {
+  std::string text;
+  std::vector<int> ranks;
+};
+
+std::vector<Story> group_alike(const std::vector<std::string>& texts) {
+  std::vector<Story> stories;
+  for (int rank = 0; rank < std::ssize(texts); ++rank) {
+    if (texts[rank].empty()) continue;
+    auto story = std::ranges::find(stories, texts[rank], &Story::text);
+    if (story == stories.end()) story = stories.insert(story, {texts[rank], {}});
+    story->ranks.push_back(rank);
+  }
+  return stories;
+}
+
+// A refusal's text is the call's name, a line break, and the reason.
+std::string tell_refusal(const Story& story) {
+  const std::size_t cut = story.text.find('\n');
+  return cat(story.text.substr(0, cut), " on ", name_ranks(story.ranks), ": ",
+             story.text.substr(cut + 1));
+}
+
+std::string tell_call(const Story& story) {
+  return cat(name_ranks(story.ranks), story.ranks.size() == 1 ? " is in " : " are in ", story.text);
+}
+
+std::string tell(const std::vector<Story>& stories, std::string (*tell_one)(const Story&),
+                 const char* separator) {
+  std::string message;
+  for (std::size_t i = 0; i < std::min(stories.size(), max_stories); ++i) {
+    message += cat(i == 0 ? "" : separator, tell_one(stories[i]));
+  }
+  if (stories.size() > max_stories) {
+    message += cat(separator, "and ", stories.size() - max_stories, " more");
+  }
+  return message;
+}
+
+std::string describe_array(const View& view, std::int64_t free_axis) {
+  std::string text = cat(view.dtype(), "[");
+  for (int axis = 0; axis < view.ndim(); ++axis) {
+    text += cat(axis == 0 ? "" : ", ", axis == free_axis ? "*" : cat(view.shape()[axis]));
+  }
+  return text + "]";
+}
+
+}  // namespace
+
+void Signature::reduction(const kernels::Reduction& reduction) {
+  require_op(reduction.op, reduction.dtype, reduction.precision);
+  digest_ << reduction.op;
+  add({Field::Kind::op, nullptr, nullptr, static_cast<std::int64_t>(reduction.op)});
+  if (reduction.precision == Precision::native) text("precision=native");
+}
+
+std::string Signature::describe() const {
+  std::string text = cat(name_, "(");
+  for (std::size_t i = 0; i < count_; ++i) {
+    const auto& [kind, name, data, value] = fields_[i];
+    if (i > 0) text += ", ";
+    if (name != nullptr) text += cat(name, "=");
+    if (kind == Field::Kind::array) text += describe_array(*static_cast<const View*>(data), value);
+    if (kind == Field::Kind::numbers)
+      text += cat(std::span(static_cast<const std::int64_t*>(data), value));
+    if (kind == Field::Kind::text) text.append(static_cast<const char*>(data), value);
+    if (kind == Field::Kind::number) text += cat(value);
+    if (kind == Field::Kind::op) text += cat(static_cast<Op>(value));
+  }
+  return text + ")";
+}
+
+Call::Call(Gate& gate, Workspace& workspace, const CallName& name)
+    : rank(gate.transport().facts.rank),
+      size(gate.transport().facts.size),
+      space(workspace),
+      expect(name),
+      gate_(gate),
+      transport_(gate.transport()),
+      waiter_(transport_, transport::Lane::collective, name.text),
+      name_(name.text) {
+  ++space.calls;
+  transport_.traffic(transport::Lane::collective).calls += 1;
+  clear_round();
+}
+
+const View& Call::apart_from(const View& out, const View& x) {
+  if (!may_overlap(out, x)) return x;
+  space.input_copy = View(space.input_memory.get(x.nbytes()), x.dtype(), x.shape());
+  kernels::copy(Region(space.input_copy), Region(x));
+  return space.input_copy;
+}
+
+Array Call::result(const Output& out, DType dtype, const Shape& shape) {
+  if (!out) return Array::empty(shape, dtype);
+  require_fit(out, dtype, shape);
+  return out;
+}
+
+std::vector<std::string> Call::share_text(std::string_view text) {
+  // A full note means that more follows.
+  std::vector<std::string> texts(size);
+  for (bool more = true; more;) {
+    const std::string_view piece = text.substr(0, transport::max_note_bytes);
+    text.remove_prefix(piece.size());
+    transport_.agree(1, std::as_bytes(std::span(piece)), {}, waiter_);
+    transport_.complete({}, {}, waiter_);
+    more = false;
+    for (int other = 0; other < size; ++other) {
+      texts[other].append(reinterpret_cast<const char*>(note(other).data()), note(other).size());
+      more = more || note(other).size() == transport::max_note_bytes;
+    }
+  }
+  return texts;
+}
+
+void Call::refuse(const std::string& reason) {
+  explain(transport_.agree(transport::refusal, {}, {}, waiter_), cat(name_, "\n", reason));
+}
+
+void Call::explain(Verdict verdict, const std::string& reason) {
+  const auto stories =
+      group_alike(share_text(verdict == Verdict::refused ? reason : expect.describe()));
+  explained_ = true;
+  if (verdict == Verdict::refused) throw ArgumentError(tell(stories, tell_refusal, "; "));
+  throw MismatchError(cat("call ", space.calls, ": ", tell(stories, tell_call, ", ")));
+}
+
+}  // namespace shardwise::detail

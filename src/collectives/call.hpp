@@ -1,0 +1,178 @@
+// What every collective shares: checking, voting, explaining and failing.
+//
+// A collective's body checks its arguments by throwing ArgumentError, which becomes this rank's
+// refusal in the vote. It states what must be alike on all ranks with `expect`, lists its sends,
+// votes, lists its receives, and completes. It writes no output before the vote.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "collectives/gate.hpp"
+#include "core/checks.hpp"
+#include "core/digest.hpp"
+#include "memory/pages.hpp"
+#include "shardwise/array.hpp"
+#include "transport/waiter.hpp"
+
+namespace shardwise::detail {
+
+struct CallName {
+  constexpr CallName(const char* name) : text(name) { digest << std::string_view(name); }
+
+  const char* text;
+  Digest digest;
+};
+
+/// Kept from call to call, so that a warm one allocates nothing.
+struct Workspace {
+  std::vector<transport::Send> sends;
+  std::vector<transport::Recv> recvs;
+  std::vector<transport::Copy> copies;
+  std::vector<Range> ranges;
+  struct {
+    std::vector<std::int64_t> out, in;
+  } sizes;
+  memory::Scratch input_memory;
+  View input_copy;
+  std::int64_t calls = 0;
+};
+
+/// What must be alike on all ranks: a digest for the vote, and text for when it fails.
+class Signature {
+ public:
+  explicit Signature(const CallName& name) : name_(name.text), digest_(name.digest) {}
+
+  /// The dtype and shape, but for the extent on `free_axis`. These keep the argument's address.
+  void array(const View& view, int free_axis = -1) {
+    digest_ << view.dtype() << view.ndim();
+    for (int axis = 0; axis < view.ndim(); ++axis) {
+      digest_ << (axis == free_axis ? -1 : view.shape()[axis]);
+    }
+    add({Field::Kind::array, nullptr, &view, free_axis});
+  }
+  void numbers(const char* name, std::span<const std::int64_t> values) {
+    digest_ << values;
+    add({Field::Kind::numbers, name, values.data(), std::ssize(values)});
+  }
+  void text(std::string_view words) {
+    digest_ << words;
+    add({Field::Kind::text, nullptr, words.data(), std::ssize(words)});
+  }
+  void number(const char* name, std::int64_t value) {
+    digest_ << value;
+    add({Field::Kind::number, name, nullptr, value});
+  }
+  void reduction(const kernels::Reduction& reduction);
+
+  [[nodiscard]] transport::Ballot ballot() const { return digest_.value(); }
+  /// For example "reduce(float32[64], sum, root=0)".
+  [[nodiscard]] std::string describe() const;
+
+ private:
+  struct Field {
+    enum class Kind : std::uint8_t { array, numbers, text, number, op } kind;
+    const char* name;
+    const void* data;
+    std::int64_t value;
+  };
+
+  void add(const Field& field) {
+    if (count_ < fields_.size()) fields_[count_++] = field;
+  }
+
+  const char* name_;
+  Digest digest_;
+  std::size_t count_ = 0;
+  std::array<Field, 16> fields_;
+};
+
+class Call {
+ public:
+  Call(Gate& gate, Workspace& workspace, const CallName& name);
+
+  const int rank, size;
+  Workspace& space;
+  Signature expect;
+
+  /// Runs `body(*this)`, and turns what it throws into the error that all ranks raise.
+  template <class Body>
+  auto run(Body& body) {
+    try {
+      try {
+        return body(*this);
+      } catch (const ArgumentError& error) {
+        if (explained_) throw;
+        refuse(error.what());
+      }
+    } catch (...) {
+      if (explained_) throw;
+      std::rethrow_exception(gate_.fail(transport::Lane::collective));
+    }
+  }
+
+  /// `x`, or a copy of it if `out` may overlap it.
+  const View& apart_from(const View& out, const View& x);
+  /// `out` if there is one, which must fit; else a new array.
+  static Array result(const Output& out, DType dtype, const Shape& shape);
+
+  void send(int to, const Region& data) { space.sends.push_back({to, data}); }
+  void recv(int from, const Region& into) { space.recvs.push_back({from, into}); }
+  void copy(const Region& into, const Region& data) { space.copies.push_back({into, data}); }
+
+  /// Returns if all ranks agree, else throws. If all ranks see a reason in the notes, they may
+  /// vote again in place of completing; the sends then set out again.
+  void vote(transport::Note note = {}) {
+    require_agreement(transport_.agree(expect.ballot(), note, space.sends, waiter_));
+  }
+  template <class T>
+  void vote_with(const T& note) {
+    vote(std::as_bytes(std::span(&note, 1)));
+  }
+  [[nodiscard]] transport::Note note(int of) const { return transport_.note(of); }
+  /// The start of a rank's note.
+  template <class T>
+  [[nodiscard]] T note_as(int of) const {
+    T value;
+    std::memcpy(&value, note(of).data(), sizeof value);
+    return value;
+  }
+
+  /// Moves the data, and clears the lists for another round.
+  void complete() {
+    transport_.complete(space.recvs, space.copies, waiter_);
+    clear_round();
+  }
+  /// Votes and reduces.
+  void fold(const transport::Fold& fold) {
+    require_agreement(transport_.fold(expect.ballot(), fold, waiter_));
+  }
+  void clear_round() {
+    space.sends.clear();
+    space.recvs.clear();
+    space.copies.clear();
+  }
+
+  /// Every rank's text, of any length. It takes votes of its own, and so is for rare cases.
+  std::vector<std::string> share_text(std::string_view text);
+
+  std::unique_ptr<transport::Transport> subgroup(std::span<const int> members) {
+    return transport_.subgroup(members, waiter_);
+  }
+
+ private:
+  void require_agreement(transport::Verdict verdict) {
+    if (verdict != transport::Verdict::agreed) explain(verdict, {});
+  }
+  [[noreturn]] void refuse(const std::string& reason);
+  [[noreturn]] void explain(transport::Verdict verdict, const std::string& reason);
+
+  Gate& gate_;
+  transport::Transport& transport_;
+  transport::Waiter waiter_;
+  const char* name_;
+  bool explained_ = false;
+};
+
+}  // namespace shardwise::detail

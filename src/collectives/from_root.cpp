@@ -1,0 +1,146 @@
+// The collectives in which only the root knows the array: the others learn of it from its note.
+#include "collectives/collectives.hpp"
+#include "core/dtypes.hpp"
+#include "core/overlap.hpp"
+
+namespace shardwise::detail {
+namespace {
+
+struct RootNote {
+  struct Head {
+    Claim claim = 0;
+    std::uint32_t itemsize = 0;
+    Code code = Code::opaque;
+    std::uint8_t ndim = 0;
+    std::int8_t axis = 0;  // As given: off the root it can't be checked before the vote.
+    bool labelled : 1 = false;
+    bool has_sizes : 1 = false;
+  } head;
+  std::array<std::int64_t, max_ndim> extents;
+
+  void describe(const View& x) {
+    head.itemsize = static_cast<std::uint32_t>(x.dtype().itemsize());
+    head.code = x.dtype().code();
+    head.ndim = static_cast<std::uint8_t>(x.ndim());
+    head.labelled = !x.dtype().label().empty();
+    for (int axis = 0; axis < x.ndim(); ++axis) extents[axis] = x.shape()[axis];
+  }
+
+  [[nodiscard]] transport::Note bytes() const {
+    return {reinterpret_cast<const std::byte*>(this), sizeof head + head.ndim * sizeof extents[0]};
+  }
+};
+
+struct Layout {
+  DType dtype;
+  Shape shape;
+};
+
+bool expect_root(Call& call, const View& x, int root) {
+  require_rank(root, call.size, "root");
+  call.expect.number("root", root);
+  if (call.rank == root) require_array(x, "x");
+  return call.rank == root;
+}
+
+Layout vote_and_learn(Call& call, RootNote& note, const View& x, int root) {
+  if (call.rank == root) note.describe(x);
+  call.vote(note.bytes());
+  const auto head = call.note_as<RootNote::Head>(root);
+  Layout layout{
+      dtype_from_code(head.code, head.itemsize),
+      std::span(reinterpret_cast<const std::int64_t*>(call.note(root).data() + sizeof head),
+                head.ndim)};
+  if (head.labelled) {
+    const auto labels = call.share_text(call.rank == root ? x.dtype().label() : "");
+    layout.dtype = DType::opaque(head.itemsize, labels[root]);
+    call.vote(note.bytes());
+  }
+  return layout;
+}
+
+void send_parts(Call& call, const View& x, int axis, std::span<const Range> parts) {
+  each_peer(call, [&](int peer) { call.send(peer, Region(x, axis, parts[peer])); });
+}
+
+// Whether every rank can work out every part from the root's shape alone.
+bool splits_plainly(const Call& call, int axis) {
+  for (int rank = 0; rank < call.size; ++rank) {
+    const auto head = call.note_as<RootNote::Head>(rank);
+    if (head.has_sizes || head.axis != axis) return false;
+  }
+  return true;
+}
+
+std::span<const Range> learn_sizes(Call& call, std::int64_t extent, const ScatterOptions& options) {
+  auto& sizes = call.space.sizes.in;
+  sizes.clear();
+  for (const Range part : split_extent(call, extent, options.sizes)) sizes.push_back(part.size());
+  const Region data(sizes.data(), std::ssize(sizes) * 8);
+  call.rank == options.root ? call.send(transport::everyone, data) : call.recv(options.root, data);
+  call.vote();
+  call.complete();
+  if (!options.sizes.empty() && options.sizes != sizes) {
+    reject("sizes ", options.sizes, " differ from the root's ", sizes);
+  }
+  return split_extent(call, extent, sizes);
+}
+
+}  // namespace
+
+Array broadcast(Call& call, const View& x, const BroadcastOptions& options) {
+  const bool is_root = expect_root(call, x, options.root);
+  RootNote note;
+  note.head.claim = claim_of(options.out);
+  const bool in_place = is_root && same_elements(x, options.out);
+  const Region data = is_root ? Region(in_place ? x : call.apart_from(options.out, x)) : Region();
+  if (is_root) call.send(transport::everyone, data);
+  const Layout layout = vote_and_learn(call, note, x, options.root);
+  check_claims(call, options.out, layout.dtype, [&](int) -> const Shape& { return layout.shape; });
+
+  Array result = Call::result(options.out, layout.dtype, layout.shape);
+  if (!is_root) call.recv(options.root, Region(result));
+  if (is_root && !in_place) call.copy(Region(result), data);
+  call.complete();
+  return result;
+}
+
+Array scatter(Call& call, const View& x, const ScatterOptions& options) {
+  const bool is_root = expect_root(call, x, options.root);
+  RootNote note;
+  note.head.claim = claim_of(options.out);
+  note.head.axis = static_cast<std::int8_t>(std::clamp(options.axis, -100, 100));
+  note.head.has_sizes = !options.sizes.empty();
+  const View& in = is_root ? call.apart_from(options.out, x) : x;
+  if (is_root) {
+    const int axis = require_axis(options.axis, x.shape());
+    const auto parts = split_extent(call, x.shape()[axis], options.sizes);
+    if (!note.head.has_sizes) send_parts(call, in, axis, parts);
+  }
+  const Layout layout = vote_and_learn(call, note, x, options.root);
+
+  const bool plain = splits_plainly(call, note.head.axis);
+  const int axis = require_axis(options.axis, layout.shape);
+  std::span<const Range> parts;
+  const auto shape_of = [&](int rank) {
+    return with_extent(layout.shape, axis, parts[rank].size());
+  };
+  if (plain) {
+    parts = split_extent(call, layout.shape[axis], {});
+  } else {
+    call.clear_round();
+    call.expect.number("axis", axis);
+    parts = learn_sizes(call, layout.shape[axis], options);
+    if (is_root) send_parts(call, in, axis, parts);
+    call.vote(note.bytes());
+  }
+  check_claims(call, options.out, layout.dtype, shape_of);
+
+  Array result = Call::result(options.out, layout.dtype, shape_of(call.rank));
+  is_root ? call.copy(Region(result), Region(in, axis, parts[call.rank]))
+          : call.recv(options.root, Region(result));
+  call.complete();
+  return result;
+}
+
+}  // namespace shardwise::detail

@@ -1,0 +1,139 @@
+// The collectives that join parts, whose extents the ranks learn from each other's notes.
+#include "collectives/collectives.hpp"
+
+namespace shardwise::detail {
+namespace {
+
+struct ExtentNote {
+  Claim claim;
+  std::int64_t extent;
+};
+
+// In place of an extent: this rank splits by sizes of its own.
+constexpr std::int64_t own_sizes = -1;
+
+template <class ExtentOf>
+std::int64_t total_extent(const Call& call, ExtentOf extent_of) {
+  std::int64_t total = 0;
+  for (int rank = 0; rank < call.size; ++rank) {
+    if (__builtin_add_overflow(total, extent_of(rank), &total)) {
+      reject("the joined extent overflows 64 bits");
+    }
+  }
+  return total;
+}
+
+template <class ExtentOf>
+void receive_parts(Call& call, const View& result, int axis, const Region& own,
+                   ExtentOf extent_of) {
+  Range part;
+  for (int rank = 0; rank < call.size; ++rank) {
+    part = {part.end, part.end + extent_of(rank)};
+    const Region into(result, axis, part);
+    rank == call.rank ? call.copy(into, own) : call.recv(rank, into);
+  }
+}
+
+// To `root`, or to everyone.
+Array gather_to(Call& call, const View& x, int given_axis, int root, const Output& given_out) {
+  require_array(x, "x");
+  const int axis = require_axis(given_axis, x.shape());
+  call.expect.array(x, axis);
+  call.expect.number("axis", axis);
+  if (root != transport::everyone) call.expect.number("root", root);
+  const bool receives = root == transport::everyone || root == call.rank;
+  static const Output none;
+  const Output& out = receives ? given_out : none;
+  const ExtentNote note{claim_of(out), x.shape()[axis]};
+  const Region data(call.apart_from(out, x));
+  if (root != call.rank) call.send(root, data);
+  call.vote_with(note);
+
+  const auto extent_of = [&](int rank) { return call.note_as<ExtentNote>(rank).extent; };
+  const Shape shape = with_extent(x.shape(), axis, total_extent(call, extent_of));
+  require_bytes(shape, x.dtype());
+  check_claims(call, out, x.dtype(), [&](int) -> const Shape& { return shape; });
+  Array result = receives ? Call::result(out, x.dtype(), shape) : Array();
+  if (receives) receive_parts(call, result, axis, data, extent_of);
+  call.complete();
+  return result;
+}
+
+// Fills `sizes.in` with the extent that each rank sends to this one.
+void swap_sizes(Call& call, std::span<const Range> parts) {
+  auto& sizes_out = call.space.sizes.out;
+  auto& sizes_in = call.space.sizes.in;
+  sizes_out.clear();
+  for (const Range part : parts) sizes_out.push_back(part.size());
+  sizes_in = sizes_out;
+  call.clear_round();
+  each_peer(call, [&](int peer) {
+    call.send(peer, Region(&sizes_out[peer], 8));
+    call.recv(peer, Region(&sizes_in[peer], 8));
+  });
+  call.vote();
+  call.complete();
+}
+
+}  // namespace
+
+Array all_gather(Call& call, const View& x, const AllGatherOptions& options) {
+  return gather_to(call, x, options.axis, transport::everyone, options.out);
+}
+
+Array gather(Call& call, const View& x, const GatherOptions& options) {
+  require_rank(options.root, call.size, "root");
+  return gather_to(call, x, options.axis, options.root, options.out);
+}
+
+Array all_to_all(Call& call, const View& x, const AllToAllOptions& options) {
+  require_array(x, "x");
+  const int split = require_axis(options.split_axis, x.shape(), "split_axis");
+  const int concat = require_axis(options.concat_axis, x.shape(), "concat_axis");
+  const auto parts = split_extent(call, x.shape()[split], options.sizes);
+  const bool uneven = !is_even_split(options.sizes, x.shape()[split]);
+  call.expect.array(x, concat);
+  call.expect.number("split_axis", split);
+  call.expect.number("concat_axis", concat);
+  if (uneven && split != concat) call.expect.numbers("sizes", options.sizes);
+  const ExtentNote note{claim_of(options.out),
+                        uneven && split == concat ? own_sizes : x.shape()[concat]};
+  const View& in = call.apart_from(options.out, x);
+  const auto send_parts = [&] {
+    each_peer(call, [&](int peer) { call.send(peer, Region(in, split, parts[peer])); });
+  };
+  if (note.extent != own_sizes) send_parts();
+  call.vote_with(note);
+
+  bool swapped = false;
+  for (int rank = 0; rank < call.size; ++rank) {
+    swapped = swapped || call.note_as<ExtentNote>(rank).extent == own_sizes;
+  }
+  const auto extents_for = [&](int to) {
+    return [&, to](int from) {
+      if (swapped) return call.space.sizes.in[from];
+      const std::int64_t extent = call.note_as<ExtentNote>(from).extent;
+      return split == concat ? even_part(extent, call.size, to).size() : extent;
+    };
+  };
+  const auto shape_of = [&](int rank) {
+    return with_extent(with_extent(x.shape(), split, parts[rank].size()), concat,
+                       total_extent(call, extents_for(rank)));
+  };
+  if (swapped) {
+    swap_sizes(call, parts);
+    require_bytes(shape_of(call.rank), x.dtype());
+    if (options.out) require_fit(options.out, x.dtype(), shape_of(call.rank));
+    send_parts();
+    call.vote();
+  } else {
+    check_claims(call, options.out, x.dtype(), shape_of);
+  }
+
+  Array result = Call::result(options.out, x.dtype(), shape_of(call.rank));
+  receive_parts(call, result, concat, Region(in, split, parts[call.rank]), extents_for(call.rank));
+  call.complete();
+  return result;
+}
+
+}  // namespace shardwise::detail

@@ -1,0 +1,181 @@
+// The mailbox's own upkeep, and its sending half.
+#include "collectives/mailbox.hpp"
+
+#include <algorithm>
+
+namespace shardwise::detail {
+namespace {
+
+using Sending = Transfer::Sending;
+
+// Up to here a message doesn't wait for its recv. Asking first costs a round trip, which pays
+// sooner if the recv can then take the data in one pass.
+constexpr std::int64_t eager_bytes = 65536, eager_bytes_if_pullable = 16384;
+
+// The reader copies one packet out while the writer copies the next in.
+std::int64_t packet_data_bytes(std::int64_t total, std::int64_t room) {
+  return std::min(std::max<std::int64_t>(total / 4 / 1024 * 1024, 4096), room / 64 * 64);
+}
+
+}  // namespace
+
+Mailbox::Mailbox(transport::Transport& transport)
+    : transport_(transport),
+      traffic_(transport.traffic(transport::Lane::message)),
+      wire_(transport.wire()),
+      rank_(transport.facts.rank),
+      size_(transport.facts.size),
+      labels_(size_),
+      held_up_(size_) {}
+
+void Mailbox::post(Transfer& transfer) {
+  traffic_.calls += 1;
+  if (transfer.x != nullptr) {
+    transfer.data = Region(*transfer.x);
+    transfer.sending = Sending::queued;
+    transfer.id = next_id_++;
+    sends_.push_back(&transfer);
+  }
+  if (transfer.options == nullptr) return;
+  transfer.receiving = true;
+  for (auto message = unmatched_.begin(); message != unmatched_.end(); ++message) {
+    if (match(transfer, **message)) {
+      if ((*message)->source != rank_) unmatched_bytes_ -= (*message)->buffer.nbytes();
+      if (std::ranges::find(active_, *message) == active_.end()) active_.push_back(*message);
+      unmatched_.erase(message);
+      return;
+    }
+    if (!transfer.receiving) return;
+  }
+  recvs_.push_back(&transfer);
+}
+
+bool Mailbox::advance() {
+  ++pass_;
+  bool moved = false, stalled = false;
+  for (Transfer* send : sends_) {
+    const bool pushed = push(*send);
+    if (send->sending == Sending::queued) held_up_[send->to] = pass_;
+    moved |= pushed;
+    stalled |= !pushed && send->sending != Sending::announced;
+  }
+  // Ranks that all send before they receive must make room for each other.
+  moved |= drain_wanted(stalled);
+  std::erase_if(sends_, [](const Transfer* send) { return send->sending == Sending::done; });
+  for (std::size_t i = 0; i < active_.size();) {
+    moved |= serve(*active_[i]);
+    if (deliver(*active_[i])) {
+      active_.erase(active_.begin() + static_cast<std::ptrdiff_t>(i));
+      moved = true;
+    } else {
+      ++i;
+    }
+  }
+  return moved;
+}
+
+bool Mailbox::push(Transfer& transfer) {
+  if (transfer.sending == Sending::streaming) return push_data(transfer);
+  if (transfer.sending != Sending::queued || held_up_[transfer.to] == pass_) return false;
+  return transfer.sent < std::ssize(transfer.x->dtype().label()) ? push_label(transfer)
+                                                                 : push_head(transfer);
+}
+
+bool Mailbox::push_label(Transfer& transfer) {
+  const std::string_view piece = transfer.x->dtype().label().substr(transfer.sent, 1024);
+  const Packet packet{Packet::Kind::label};
+  std::byte* at = wire_.reserve(transfer.to, std::int64_t{sizeof packet} + std::ssize(piece));
+  if (at == nullptr) return false;
+  std::memcpy(at, &packet, sizeof packet);
+  std::memcpy(at + sizeof packet, piece.data(), piece.size());
+  wire_.commit(transfer.to);
+  transfer.sent += std::ssize(piece);
+  return true;
+}
+
+bool Mailbox::push_head(Transfer& transfer) {
+  const View& x = *transfer.x;
+  const std::int64_t bytes = x.nbytes();
+  const bool to_self = transfer.to == rank_;
+  const std::optional<Region> handle =
+      bytes > eager_bytes_if_pullable && !to_self ? wire_.expose(transfer.data) : std::nullopt;
+  Message::Way way = bytes <= eager_bytes || to_self ? Message::Way::eager : Message::Way::streamed;
+  if (handle) way = Message::Way::pulled;
+  const Packet packet{Packet::Kind::head,
+                      way,
+                      x.dtype().code(),
+                      static_cast<std::uint8_t>(x.ndim()),
+                      static_cast<std::uint32_t>(x.dtype().itemsize()),
+                      transfer.tag,
+                      transfer.id};
+  const std::int64_t head_bytes = std::int64_t{sizeof packet} + std::int64_t{8} * x.ndim();
+  const bool whole = head_bytes + bytes <= std::min<std::int64_t>(wire_.max_packet_bytes(), 4096);
+  std::int64_t rest_bytes = whole ? bytes : 0;
+  if (handle) rest_bytes = sizeof(Region);
+
+  std::byte* at = wire_.reserve(transfer.to, head_bytes + rest_bytes);
+  if (at == nullptr) return false;
+  std::memcpy(at, &packet, sizeof packet);
+  std::ranges::copy(x.shape(), reinterpret_cast<std::int64_t*>(at + sizeof packet));
+  if (handle) std::memcpy(at + head_bytes, &*handle, sizeof(Region));
+  if (whole) kernels::pack(at + head_bytes, transfer.data, 0, bytes);
+  wire_.commit(transfer.to);
+
+  transfer.sent = 0;
+  transfer.sending = way == Message::Way::eager ? Sending::streaming : Sending::announced;
+  if (whole) transfer.sending = Sending::done;
+  if (!to_self) traffic_.sent += bytes;
+  if (!handle) traffic_.staged += bytes;
+  return true;
+}
+
+bool Mailbox::push_data(Transfer& transfer) {
+  const std::int64_t total = transfer.data.bytes;
+  const std::int64_t bytes =
+      std::min(total - transfer.sent,
+               packet_data_bytes(total, wire_.max_packet_bytes() - Packet::data_offset));
+  std::byte* at = wire_.reserve(transfer.to, Packet::data_offset + bytes);
+  if (at == nullptr) return false;
+  const Packet packet{.kind = Packet::Kind::data, .id = transfer.id};
+  std::memcpy(at, &packet, sizeof packet);
+  kernels::pack(at + Packet::data_offset, transfer.data, transfer.sent, bytes);
+  wire_.commit(transfer.to);
+  transfer.sent += bytes;
+  if (transfer.sent == total) transfer.sending = Sending::done;
+  return true;
+}
+
+void Mailbox::on_answer(int from, const Packet& packet) {
+  for (Transfer* send : sends_) {
+    if (send->to != from || send->id != packet.id) continue;
+    send->sending = packet.kind == Packet::Kind::go ? Sending::streaming : Sending::done;
+  }
+}
+
+void Mailbox::add_absent(const Transfer& transfer, std::vector<int>& ranks) {
+  using Presence = transport::Transport::Presence;
+  if (transfer.sending != Sending::done) ranks.push_back(transfer.to);
+  if (!transfer.receiving) return;
+  if (transfer.source != any_source) return ranks.push_back(transfer.source);
+  // A rank that has left in good order isn't missed while another may yet send.
+  std::vector<int> left;
+  for (int other = 0; other < size_; ++other) {
+    if (other == rank_ && size_ > 1) continue;
+    (transport_.presence(other) == Presence::left ? left : ranks).push_back(other);
+  }
+  if (std::ssize(left) == size_ - 1) ranks.insert(ranks.end(), left.begin(), left.end());
+}
+
+void Mailbox::abandon() noexcept {
+  for (const Transfer* send : sends_) {
+    if (send->sending == Sending::announced) wire_.withdraw(send->data);
+  }
+  sends_.clear();
+  recvs_.clear();
+  unmatched_.clear();
+  active_.clear();
+  spare_.clear();
+  messages_.clear();
+}
+
+}  // namespace shardwise::detail

@@ -1,0 +1,125 @@
+// Messages over a Wire: framing, matching by source and tag, and flow control.
+//
+// A message opens with a head, which has its dtype and shape. A small one's data follows at once,
+// and is buffered if no recv wants it yet. A large one waits for its recv, which then either pulls
+// the data from the sender's array and answers "taken", or answers "go" for it to be streamed.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "shardwise/options.hpp"
+#include "transport/transport.hpp"
+
+namespace shardwise::detail {
+
+/// A send, a recv, or both. It stays where it is until it is done.
+struct Transfer {
+  enum class Sending : std::uint8_t { done, queued, announced, streaming };
+
+  int tag = 0;
+
+  const View* x = nullptr;
+  int to = 0;
+  Sending sending = Sending::done;
+  Region data;
+  std::uint32_t id = 0;
+  std::int64_t sent = 0;  // Of the label until the head is out, and then of the data.
+
+  const RecvOptions* options = nullptr;
+  int source = any_source;
+  bool receiving = false;
+  Array result;
+  std::exception_ptr misfit;
+
+  [[nodiscard]] bool done() const { return sending == Sending::done && !receiving; }
+};
+
+/// Not thread-safe.
+class Mailbox {
+ public:
+  explicit Mailbox(transport::Transport& transport);
+
+  /// Takes on a transfer whose arguments are checked.
+  void post(Transfer& transfer);
+  /// Moves each transfer by a packet or so. Returns whether anything moved.
+  bool advance();
+  /// Adds the ranks that a transfer waits for.
+  void add_absent(const Transfer& transfer, std::vector<int>& ranks);
+  /// After the transport's abort: forgets all transfers, whose arrays are then safe to free.
+  void abandon() noexcept;
+
+ private:
+  struct Packet;
+
+  /// One whose head has arrived.
+  struct Message {
+    enum class Way : std::uint8_t { eager, streamed, pulled };
+
+    int source = 0, tag = 0;
+    std::uint32_t id = 0;
+    Way way = Way::eager;
+    DType dtype;
+    Shape shape;
+    std::int64_t bytes = 0, received = 0;
+    Region handle, into;
+    Array buffer;  // Of an eager message that came before its recv.
+    Transfer* taker = nullptr;
+    bool owes_answer = false;
+  };
+
+  // Sending.
+  bool push(Transfer& transfer);
+  bool push_label(Transfer& transfer);
+  bool push_head(Transfer& transfer);
+  bool push_data(Transfer& transfer);
+  void on_answer(int from, const Packet& packet);
+
+  // Receiving.
+  bool drain(int from);
+  bool drain_wanted(bool all);
+  void on_head(int from, const Packet& packet, std::span<const std::byte> rest);
+  void on_data(int from, const Packet& packet, std::span<const std::byte> data);
+  void keep_unmatched(Message& message);
+  bool match(Transfer& transfer, Message& message);
+  bool serve(Message& message);
+  bool deliver(Message& message);
+
+  transport::Transport& transport_;
+  transport::Traffic& traffic_;
+  transport::Wire& wire_;
+  const int rank_, size_;
+
+  std::vector<Transfer*> sends_, recvs_;  // In the order posted; recvs until they are matched.
+  std::deque<Message*> unmatched_;
+  std::vector<Message*> active_;  // Arriving, or matched and not yet delivered.
+  std::vector<Message*> spare_;
+  std::vector<std::unique_ptr<Message>> messages_;
+  std::vector<std::string> labels_;  // By source: of the head that comes next.
+  std::vector<std::uint64_t>
+      held_up_;  // By destination: the last pass in which a head had to wait.
+  std::uint64_t pass_ = 0;
+  std::uint32_t next_id_ = 0;
+  std::int64_t unmatched_bytes_ = 0;
+  int next_source_ = 0;
+};
+
+/// The start of every packet.
+struct Mailbox::Packet {
+  enum class Kind : std::uint8_t { label, head, data, go, taken };
+
+  Kind kind;
+  Message::Way way = {};
+  DType::Code code = {};
+  std::uint8_t ndim = 0;
+  std::uint32_t itemsize = 0;
+  int tag = 0;
+  std::uint32_t id = 0;
+
+  /// In a data packet, so that the data starts on a cache line.
+  static constexpr std::int64_t data_offset = 64;
+};
+
+}  // namespace shardwise::detail

@@ -1,0 +1,177 @@
+// The mailbox's receiving half.
+#include <algorithm>
+
+#include "collectives/mailbox.hpp"
+#include "core/checks.hpp"
+#include "core/dtypes.hpp"
+#include "core/limits.hpp"
+
+namespace shardwise::detail {
+namespace {
+
+constexpr std::int64_t pull_step_bytes = std::int64_t{256} << 10;
+
+}  // namespace
+
+// Only sources that something waits for are read: the rest stay on the wire, unbuffered.
+bool Mailbox::drain_wanted(bool all) {
+  bool moved = false;
+  for (std::size_t i = 0; i < recvs_.size() && !all; ++i) {
+    all = recvs_[i]->source == any_source;
+    if (!all && (i == 0 || recvs_[i]->source != recvs_[i - 1]->source)) {
+      moved |= drain(recvs_[i]->source);
+    }
+  }
+  if (all) {
+    next_source_ = (next_source_ + 1) % size_;
+    for (int i = 0; i < size_; ++i) moved |= drain((next_source_ + i) % size_);
+    return moved;
+  }
+  for (const Transfer* send : sends_) {
+    if (send->sending == Transfer::Sending::announced) moved |= drain(send->to);
+  }
+  for (std::size_t i = 0; i < active_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows.
+    const Message& message = *active_[i];
+    if (message.received < message.bytes || message.owes_answer) moved |= drain(message.source);
+  }
+  return moved;
+}
+
+bool Mailbox::drain(int from) {
+  const std::span<const std::byte> bytes = wire_.peek(from);
+  if (bytes.empty()) return false;
+  Packet packet{};
+  std::memcpy(&packet, bytes.data(), sizeof packet);
+  const auto rest = bytes.subspan(sizeof packet);
+  if (packet.kind == Packet::Kind::head) {
+    on_head(from, packet, rest);
+  } else if (packet.kind == Packet::Kind::data) {
+    on_data(from, packet, bytes.subspan(Packet::data_offset));
+  } else if (packet.kind == Packet::Kind::label) {
+    labels_[from].append(reinterpret_cast<const char*>(rest.data()), rest.size());
+  } else {
+    on_answer(from, packet);
+  }
+  wire_.pop(from);
+  return true;
+}
+
+void Mailbox::on_head(int from, const Packet& packet, std::span<const std::byte> rest) {
+  if (spare_.empty()) spare_.push_back(messages_.emplace_back(std::make_unique<Message>()).get());
+  Message& message = *spare_.back();
+  spare_.pop_back();
+  message.source = from;
+  message.tag = packet.tag;
+  message.id = packet.id;
+  message.way = packet.way;
+  message.dtype = labels_[from].empty() ? dtype_from_code(packet.code, packet.itemsize)
+                                        : DType::opaque(packet.itemsize, labels_[from]);
+  labels_[from].clear();
+  message.shape = std::span(reinterpret_cast<const std::int64_t*>(rest.data()), packet.ndim);
+  message.bytes = count_bytes(message.shape, packet.itemsize);
+  message.received = 0;
+  message.taker = nullptr;
+  message.owes_answer = false;
+  rest = rest.subspan(std::size_t{8} * packet.ndim);
+  if (packet.way == Message::Way::pulled) {
+    std::memcpy(static_cast<void*>(&message.handle), rest.data(), sizeof(Region));
+  }
+
+  for (auto recv = recvs_.begin(); recv != recvs_.end() && message.taker == nullptr;) {
+    const bool is_settled = match(**recv, message) || !(*recv)->receiving;
+    recv = is_settled ? recvs_.erase(recv) : recv + 1;
+  }
+  if (message.taker == nullptr) keep_unmatched(message);
+  if (packet.way == Message::Way::eager) {
+    kernels::unpack(message.into, 0, rest.data(), std::ssize(rest));
+    message.received = std::ssize(rest);
+  }
+  const bool arriving = packet.way == Message::Way::eager && message.received < message.bytes;
+  if (message.taker != nullptr || arriving) active_.push_back(&message);
+}
+
+void Mailbox::keep_unmatched(Message& message) {
+  const bool buffered = message.way == Message::Way::eager;
+  if (buffered && message.source != rank_) unmatched_bytes_ += message.bytes;
+  if (std::ssize(unmatched_) >= max_unmatched_messages || unmatched_bytes_ > max_unmatched_bytes) {
+    throw ResourceError(cat(unmatched_.size() + 1, " messages of ", unmatched_bytes_,
+                            " bytes have no recv, the last from rank ", message.source,
+                            " with tag ", message.tag, "; the limits are ", max_unmatched_messages,
+                            " messages and ", max_unmatched_bytes, " bytes"));
+  }
+  if (buffered) {
+    message.buffer = Array::empty(message.shape, message.dtype);
+    message.into = Region(message.buffer);
+  }
+  unmatched_.push_back(&message);
+}
+
+void Mailbox::on_data(int from, const Packet& packet, std::span<const std::byte> data) {
+  for (Message* message : active_) {
+    if (message->source != from || message->id != packet.id) continue;
+    kernels::unpack(message->into, message->received, data.data(), std::ssize(data),
+                    kernels::store_for(message->bytes));
+    message->received += std::ssize(data);
+  }
+}
+
+// A recv whose `out` doesn't fit ends with an error, and leaves the message for another.
+bool Mailbox::match(Transfer& transfer, Message& message) {
+  if (transfer.tag != message.tag) return false;
+  if (transfer.source != any_source && transfer.source != message.source) return false;
+  const Output& out = transfer.options->out;
+  if (out && (out.dtype() != message.dtype || out.shape() != message.shape)) {
+    transfer.misfit = std::make_exception_ptr(ArgumentError(
+        cat("recv on rank ", rank_, ": out is ", out, ", but rank ", message.source, " sent ",
+            name_array(message.dtype, message.shape), "; the message can still be received")));
+    transfer.receiving = false;
+    return false;
+  }
+  if (out) {
+    transfer.result = out;
+  } else {
+    transfer.result = message.buffer ? message.buffer : Array::empty(message.shape, message.dtype);
+  }
+  if (!message.buffer) message.into = Region(transfer.result);
+  transfer.source = message.source;
+  message.taker = &transfer;
+  message.owes_answer = message.way != Message::Way::eager;
+  return true;
+}
+
+bool Mailbox::serve(Message& message) {
+  const bool pulls = message.way == Message::Way::pulled;
+  const bool pulled = pulls && message.received < message.bytes;
+  if (pulled) {
+    const Range step{message.received, std::min(message.received + pull_step_bytes, message.bytes)};
+    wire_.pull(message.source, message.handle, message.into, step);
+    message.received = step.end;
+    traffic_.direct += step.size();
+  }
+  if (!message.owes_answer || (pulls && message.received < message.bytes)) return pulled;
+  const Packet packet{.kind = pulls ? Packet::Kind::taken : Packet::Kind::go, .id = message.id};
+  std::byte* at = wire_.reserve(message.source, sizeof packet);
+  if (at == nullptr) return pulled;
+  std::memcpy(at, &packet, sizeof packet);
+  wire_.commit(message.source);
+  message.owes_answer = false;
+  return true;
+}
+
+// Returns whether the message needs no more work. If it has no taker, it stays unmatched.
+bool Mailbox::deliver(Message& message) {
+  if (message.received < message.bytes || message.owes_answer) return false;
+  if (message.taker == nullptr) return true;
+  Transfer& taker = *message.taker;
+  if (message.buffer) {
+    if (taker.options->out) kernels::copy(Region(taker.result), message.into);
+    message.buffer = {};
+  }
+  if (taker.options->envelope != nullptr) *taker.options->envelope = {message.source, message.tag};
+  if (message.source != rank_) traffic_.received += message.bytes;
+  taker.receiving = false;
+  spare_.push_back(&message);
+  return true;
+}
+
+}  // namespace shardwise::detail

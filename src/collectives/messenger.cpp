@@ -1,0 +1,214 @@
+#include "collectives/messenger.hpp"
+
+#include "core/checks.hpp"
+#include "core/overlap.hpp"
+#include "transport/waiter.hpp"
+
+namespace shardwise::detail {
+namespace {
+
+using transport::Lane;
+
+bool overwrites_input(const Errand& errand) {
+  return errand.x != nullptr && errand.options != nullptr &&
+         may_overlap(errand.options->out, *errand.x);
+}
+
+}  // namespace
+
+struct Messenger::Started final : Task {
+  Started(Messenger& owner, const char* name) : messenger(owner), call(name) {}
+
+  void help() override {
+    if (done()) return;
+    const Gate::Pass pass(messenger.gate_, Lane::message);
+    messenger.await(call, &transfer);
+  }
+
+  Messenger& messenger;
+  const char* call;
+  Input x;
+  RecvOptions options;
+  Transfer transfer;
+};
+
+/// Waits for one transfer, or if none is given, for all started ones.
+struct Messenger::Watch final : transport::Awaited {
+  Watch(Messenger& owner, const Transfer* watched) : messenger(owner), transfer(watched) {}
+
+  transport::Progress poll() override {
+    const std::scoped_lock lock(messenger.mutex_);
+    if (is_done()) return transport::Progress::done;
+    if (messenger.abandoned_) throw transport::Abandoned();
+    const bool moved = messenger.mailbox_.advance();
+    messenger.sweep();
+    return transport::progress(is_done(), moved);
+  }
+
+  std::vector<int> absent() override {
+    const std::scoped_lock lock(messenger.mutex_);
+    std::vector<int> ranks;
+    if (transfer != nullptr) {
+      messenger.mailbox_.add_absent(*transfer, ranks);
+    } else {
+      for (const auto& each : messenger.started_)
+        messenger.mailbox_.add_absent(each->transfer, ranks);
+    }
+    std::ranges::sort(ranks);
+    ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+    return ranks;
+  }
+
+  [[nodiscard]] bool is_done() const {
+    return transfer != nullptr ? transfer->done() : messenger.started_.empty();
+  }
+
+  Messenger& messenger;
+  const Transfer* transfer;
+};
+
+void Messenger::check(const Errand& errand) const {
+  const auto& facts = gate_.transport().facts;
+  try {
+    if (errand.tag < 0) reject("tag ", errand.tag, " is negative");
+    if (errand.x != nullptr) {
+      require_array(*errand.x, "x");
+      require_rank(errand.to, facts.size, "destination");
+    }
+    if (errand.options != nullptr && errand.options->out) require_writable(errand.options->out);
+    if (errand.source != any_source) require_rank(errand.source, facts.size, "source");
+  } catch (const ArgumentError& error) {
+    reject(errand.call, " on rank ", facts.rank, ": ", error.what());
+  }
+}
+
+// With the mutex held.
+void Messenger::post(const Errand& errand, const View* x, Transfer& transfer) {
+  if (abandoned_) throw transport::Abandoned();
+  transfer.tag = errand.tag;
+  transfer.x = x;
+  transfer.to = errand.to;
+  transfer.source = errand.source;
+  mailbox_.post(transfer);
+  mailbox_.advance();
+}
+
+// With the mutex held.
+void Messenger::sweep() {
+  std::erase_if(started_, [](const std::shared_ptr<Started>& each) {
+    if (!each->transfer.done()) return false;
+    each->finish(each->transfer.result, each->transfer.misfit);
+    return true;
+  });
+}
+
+// In a catch block. No transfer is touched again, by this rank or another, once it returns.
+std::exception_ptr Messenger::fail() {
+  struct Cleanup {
+    Messenger& self;
+    ~Cleanup() {
+      const std::scoped_lock lock(self.mutex_);
+      self.abandoned_ = true;
+      self.mailbox_.abandon();
+    }
+  } const cleanup{*this};
+  return gate_.fail(Lane::message);
+}
+
+void Messenger::await(const char* call, const Transfer* transfer) {
+  try {
+    Watch watch(*this, transfer);
+    transport::Waiter(gate_.transport(), Lane::message, call).wait(watch);
+  } catch (...) {
+    std::rethrow_exception(fail());
+  }
+}
+
+Array Messenger::run(const Errand& errand) {
+  const Gate::Pass pass(gate_, Lane::message);
+  check(errand);
+  Transfer transfer;
+  transfer.options = errand.options;
+  std::optional<View> copy;
+  bool done = false;
+  try {
+    if (overwrites_input(errand)) {
+      copy.emplace(input_memory_.get(errand.x->nbytes()), errand.x->dtype(), errand.x->shape());
+      kernels::copy(Region(*copy), Region(*errand.x));
+    }
+    const std::scoped_lock lock(mutex_);
+    post(errand, copy ? &*copy : errand.x, transfer);
+    sweep();
+    done = transfer.done();
+  } catch (...) {
+    std::rethrow_exception(fail());
+  }
+  done ? gate_.transport().flush(Lane::message) : await(errand.call, &transfer);
+  if (transfer.misfit) std::rethrow_exception(transfer.misfit);
+  return std::move(transfer.result);
+}
+
+std::shared_ptr<Task> Messenger::start(const Errand& errand, std::shared_ptr<const void> owner) {
+  gate_.require_own_process();
+  auto started = std::make_shared<Started>(*this, errand.call);
+  try {
+    const Gate::Pass pass(gate_, Lane::message);
+    check(errand);
+    try {
+      if (errand.x != nullptr) started->x = Input(*errand.x, std::move(owner));
+      if (overwrites_input(errand)) started->x = Array::copy_of(*errand.x);
+      if (errand.options != nullptr)
+        started->transfer.options = &(started->options = *errand.options);
+      const std::scoped_lock lock(mutex_);
+      if (stopping_) throw transport::Abandoned();
+      if (!courier_.joinable()) courier_ = start_library_thread([this] { serve(); });
+      post(errand, errand.x != nullptr ? &started->x : nullptr, started->transfer);
+      if (!courier_pass_ && !started->transfer.done()) courier_pass_.emplace(pass);
+      started_.push_back(started);
+      sweep();
+      if (!started_.empty()) changed_.notify_one();
+    } catch (...) {
+      std::rethrow_exception(fail());
+    }
+    gate_.transport().flush(Lane::message);
+    gate_.transport().wake(Lane::message);
+  } catch (const Error&) {
+    started->finish({}, std::current_exception());
+  }
+  return started;
+}
+
+void Messenger::serve() {
+  transport::work_in_background();
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    if (started_.empty()) courier_pass_.reset();
+    if (started_.empty() && stopping_) return;
+    if (started_.empty()) {
+      changed_.wait(lock);
+      continue;
+    }
+    const char* call = started_.front()->call;
+    lock.unlock();
+    std::exception_ptr error;
+    try {
+      await(call, nullptr);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    lock.lock();
+    if (!error) continue;
+    for (const auto& each : std::exchange(started_, {})) each->finish({}, error);
+  }
+}
+
+void Messenger::stop() {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  std::thread courier = std::move(courier_);
+  changed_.notify_one();
+  lock.unlock();
+  if (courier.joinable()) courier.join();
+}
+
+}  // namespace shardwise::detail

@@ -1,0 +1,32 @@
+#include "shardwise/work.hpp"
+
+#include "collectives/group_state.hpp"
+
+namespace shardwise {
+
+Work& Work::operator=(Work&& other) noexcept {
+  Work replaced(std::move(other));
+  std::swap(group_, replaced.group_);
+  std::swap(task_, replaced.task_);
+  return *this;
+}
+
+Work::~Work() {
+  if (!task_ || task_->done() || !group_->gate.in_own_process()) return;
+  if (std::uncaught_exceptions() > 0) group_->close();
+  task_->await(false);
+}
+
+bool Work::done() const {
+  if (!task_ || task_->done()) return true;
+  group_->gate.require_own_process();
+  return false;
+}
+
+Array Work::wait() {
+  if (!task_) reject("this Work has no call: it is new, or was moved from");
+  group_->await(*task_);
+  return task_->outcome();
+}
+
+}  // namespace shardwise

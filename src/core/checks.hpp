@@ -1,0 +1,60 @@
+// The checks that arguments share. Each throws ArgumentError, naming the value.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/text.hpp"
+#include "shardwise/view.hpp"
+
+namespace shardwise {
+
+/// The bytes of an array of this shape, or -1 if an extent is negative or the count overflows.
+std::int64_t count_bytes(const Shape& shape, std::int64_t itemsize) noexcept;
+
+/// Likewise, but throws in place of -1.
+std::int64_t require_bytes(const Shape& shape, DType dtype);
+
+[[noreturn]] void reject_view(const View& view, const char* name);
+
+/// `view` is an array in host memory that can be read.
+inline void require_array(const View& view, const char* name) {
+  if (!view || view.nbytes() < 0 || (view.data() == nullptr && view.nbytes() > 0) ||
+      view.device().kind != Device::Kind::cpu) {
+    reject_view(view, name);
+  }
+}
+
+/// `out` is such an array, with no element on top of another.
+void require_writable(const View& out, const char* name = "out");
+
+/// `out` is an array of this dtype and shape.
+inline void require_fit(const View& out, DType dtype, const Shape& shape) {
+  if (out.dtype() != dtype || out.shape() != shape) {
+    reject("out is ", out, ", but the result is ", name_array(dtype, shape));
+  }
+}
+
+/// Whether a C++ type of this dtype can stand for the view's elements. It has no label to compare.
+inline bool holds(const View& view, DType dtype) {
+  return view.dtype().code() == dtype.code() && view.dtype().itemsize() == dtype.itemsize();
+}
+
+/// Returns the axis counted from 0.
+inline int require_axis(int axis, const Shape& shape, const char* name = "axis") {
+  if (axis < -shape.size() || axis >= shape.size()) {
+    reject(name, " ", axis, " does not exist in shape ", shape);
+  }
+  return axis < 0 ? axis + shape.size() : axis;
+}
+
+inline void require_rank(std::int64_t rank, int size, const char* name) {
+  if (rank < 0 || rank >= size) reject(name, " ", rank, " is not a rank of this group of ", size);
+}
+
+/// `sizes` splits `extent` into `parts`.
+void require_sizes(std::span<const std::int64_t> sizes, int parts, std::int64_t extent);
+
+void require_timeout(double seconds);
+
+}  // namespace shardwise

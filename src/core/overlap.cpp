@@ -1,0 +1,116 @@
+#include "core/overlap.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "core/split.hpp"
+
+namespace shardwise {
+namespace {
+
+Range addresses_of(const View& view) {
+  const auto first = reinterpret_cast<std::intptr_t>(view.data());
+  if (view.is_contiguous()) return {first, first + view.nbytes()};
+  Range range{first, first + view.dtype().itemsize()};
+  for (int axis = 0; axis < view.ndim(); ++axis) {
+    const std::int64_t reach = view.strides()[axis] * (view.shape()[axis] - 1);
+    (reach < 0 ? range.begin : range.end) += reach;
+  }
+  return range;
+}
+
+/// The sums of step * k over some terms, each with its own k from 0 to `most`.
+class Sums {
+ public:
+  void add(std::int64_t step, std::int64_t most) {
+    if (step == 0 || most <= 0) return;
+    step = std::abs(step);
+    total_ += step * most;
+    int at = 0;
+    while (at < count_ && terms_[at].step > step) ++at;
+    if (at < count_ && terms_[at].step == step) {
+      terms_[at].most += most;
+      return;
+    }
+    for (int i = count_++; i > at; --i) terms_[i] = terms_[i - 1];
+    terms_[at] = {step, most};
+  }
+
+  /// Whether one of the sums is from `low` to `high`.
+  [[nodiscard]] bool reaches(std::int64_t low, std::int64_t high) const {
+    return search(0, total_, low, high);
+  }
+
+ private:
+  // Largest steps first. For any array made by slicing and transposing, one or two k can work.
+  [[nodiscard]] bool search(int at, std::int64_t total, std::int64_t low, std::int64_t high) const {
+    if (high < 0 || low > total) return false;
+    if (at == count_) return true;
+    const auto [step, most] = terms_[at];
+    const std::int64_t rest = total - step * most;
+    const std::int64_t first = low > rest ? (low - rest + step - 1) / step : 0;
+    for (std::int64_t k = first; k <= std::min(most, high / step); ++k) {
+      if (search(at + 1, rest, low - k * step, high - k * step)) return true;
+    }
+    return false;
+  }
+
+  struct Term {
+    std::int64_t step, most;
+  };
+  std::array<Term, std::size_t{2} * max_ndim> terms_{};
+  int count_ = 0;
+  std::int64_t total_ = 0;
+};
+
+}  // namespace
+
+bool may_overlap(const View& a, const View& b) noexcept {
+  if (a.nbytes() == 0 || b.nbytes() == 0) return false;
+  const Range first = addresses_of(a), second = addresses_of(b);
+  return first.begin < second.end && second.begin < first.end;
+}
+
+bool overlaps(const View& a, const View& b) noexcept {
+  if (!may_overlap(a, b)) return false;
+  // A byte of `a` counted up from its lowest meets a byte of `b` counted down from its highest.
+  Sums sums;
+  for (const View* view : {&a, &b}) {
+    for (int axis = 0; axis < view->ndim(); ++axis) {
+      sums.add(view->strides()[axis], view->shape()[axis] - 1);
+    }
+  }
+  const std::int64_t distance = addresses_of(b).end - 1 - addresses_of(a).begin;
+  return sums.reaches(distance - (a.dtype().itemsize() - 1) - (b.dtype().itemsize() - 1), distance);
+}
+
+bool overlaps_itself(const View& view) noexcept {
+  if (view.is_contiguous()) return false;
+  const std::int64_t slack = view.dtype().itemsize() - 1;
+  // Two elements first differ on some axis, by 1 or more; on later axes they differ either way.
+  for (int axis = 0; axis < view.ndim(); ++axis) {
+    if (view.shape()[axis] < 2) continue;
+    Sums sums;
+    sums.add(view.strides()[axis], view.shape()[axis] - 2);
+    std::int64_t target = -std::abs(view.strides()[axis]);
+    for (int later = axis + 1; later < view.ndim(); ++later) {
+      const std::int64_t most = view.shape()[later] - 1;
+      if (most == 0) continue;
+      sums.add(view.strides()[later], 2 * most);
+      target += std::abs(view.strides()[later]) * most;
+    }
+    if (sums.reaches(target - slack, target + slack)) return true;
+  }
+  return false;
+}
+
+bool same_elements(const View& a, const View& b) noexcept {
+  if (a.data() != b.data() || a.shape() != b.shape()) return false;
+  for (int axis = 0; axis < a.ndim(); ++axis) {
+    if (a.shape()[axis] > 1 && a.strides()[axis] != b.strides()[axis]) return false;
+  }
+  return true;
+}
+
+}  // namespace shardwise

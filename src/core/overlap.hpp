@@ -1,0 +1,20 @@
+// Whether views share memory. All of them must be valid.
+#pragma once
+
+#include "shardwise/view.hpp"
+
+namespace shardwise {
+
+/// Quick, and never wrongly false: whether the address ranges that the views span intersect.
+bool may_overlap(const View& a, const View& b) noexcept;
+
+/// Exact: whether some byte belongs to both.
+bool overlaps(const View& a, const View& b) noexcept;
+
+/// Exact: whether some byte belongs to two elements.
+bool overlaps_itself(const View& view) noexcept;
+
+/// Whether the views have one shape and each index has the same address in both.
+bool same_elements(const View& a, const View& b) noexcept;
+
+}  // namespace shardwise

@@ -1,0 +1,53 @@
+#include "core/region.hpp"
+
+namespace shardwise {
+
+Region::Region(const View& view, int axis, Range range) noexcept {
+  if (view.nbytes() == 0 || range.size() == 0) return;
+  data =
+      static_cast<std::byte*>(const_cast<void*>(view.data())) + range.begin * view.strides()[axis];
+  if (axis == 0 && view.is_contiguous() && view.shape()[0] > 1) {
+    bytes = run = range.size() * view.strides()[0];
+    return;
+  }
+  Shape extents = view.shape();
+  extents[axis] = range.size();
+  set_axes(view, extents, 0);
+}
+
+Region::Region(const View& view, const Dims& corner, const Shape& extents) noexcept {
+  if (std::ranges::find(extents, 0) != extents.end()) return;
+  data = static_cast<std::byte*>(const_cast<void*>(view.data()));
+  for (int axis = 0; axis < view.ndim(); ++axis) data += corner[axis] * view.strides()[axis];
+  set_axes(view, extents, 0);
+}
+
+Region::Region(const View& view, std::span<const std::int64_t> indices) noexcept {
+  if (view.nbytes() == 0 || indices.empty()) return;
+  data = static_cast<std::byte*>(const_cast<void*>(view.data()));
+  rows = indices.data();
+  Shape extents = view.shape();
+  extents[0] = std::ssize(indices);
+  set_axes(view, extents, 1);
+}
+
+// The first `fixed_axes` axes are kept as they are; the others merge where their strides allow.
+void Region::set_axes(const View& view, const Shape& extents, int fixed_axes) noexcept {
+  run = bytes = view.dtype().itemsize();
+  ndim = 0;
+  for (int axis = 0; axis < extents.size(); ++axis) {
+    const std::int64_t extent = extents[axis], stride = view.strides()[axis];
+    bytes *= extent;
+    if (extent == 1 && axis >= fixed_axes) continue;
+    if (ndim > fixed_axes && strides[ndim - 1] == stride * extent) {
+      shape[ndim - 1] *= extent;
+      strides[ndim - 1] = stride;
+    } else {
+      shape[ndim] = extent;
+      strides[ndim++] = stride;
+    }
+  }
+  if (ndim > fixed_axes && strides[ndim - 1] == run) run *= shape[--ndim];
+}
+
+}  // namespace shardwise

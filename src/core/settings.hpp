@@ -1,0 +1,25 @@
+// The SHARDWISE_* environment variables. A bad value throws ArgumentError, naming it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace shardwise::settings {
+
+/// The variable's value, unless it is unset or empty.
+std::optional<std::string_view> text(const char* name);
+
+/// A positive number of seconds, or "inf".
+double parse_seconds(std::string_view name, std::string_view value);
+
+/// A positive number of bytes, with an optional K, M, G or T (powers of 1024).
+std::int64_t parse_bytes(std::string_view name, std::string_view value);
+
+/// SHARDWISE_TIMEOUT, or 30 minutes.
+double timeout();
+
+/// SHARDWISE_HEAP_SIZE, or the machine's memory.
+std::int64_t heap_size();
+
+}  // namespace shardwise::settings

@@ -1,0 +1,150 @@
+#include "kernels/combine.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <limits>
+
+#include "core/dtypes.hpp"
+
+namespace shardwise::kernels {
+namespace {
+
+// Of each input. With a few levels of partial results, a block stays in the L1 cache.
+constexpr std::int64_t block_bytes = 1024;
+
+const HalfLoops& half_loops(const Table& table, DType dtype) {
+  return dtype == DType::float16 ? table.float16 : table.bfloat16;
+}
+
+bool is_widened(const Reduction& reduction) {
+  return is_half(reduction.dtype) && reduction.precision == Precision::wide;
+}
+
+template <class T>
+void put(std::byte* element, T value) {
+  std::memcpy(element, &value, sizeof value);
+}
+
+void put_floating_identity(std::byte* element, DType dtype, Op op) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  float value = op == Op::prod ? 1 : 0;
+  if (op == Op::min || op == Op::max) value = op == Op::min ? infinity : -infinity;
+  const DType component = component_of(dtype);
+  if (component == DType::float16) put(element, Float16(value));
+  if (component == DType::bfloat16) put(element, BFloat16(value));
+  if (component == DType::float32) put(element, value);
+  if (component == DType::float64) put(element, double{value});
+}
+
+// Both architectures are little-endian, so a narrower integer is the first bytes of this.
+std::uint64_t integer_identity(DType dtype, Op op) {
+  const std::uint64_t ones = dtype == DType::boolean ? 1 : ~std::uint64_t{0};
+  const bool is_signed = dtype.code() >= Code::int8 && dtype.code() <= Code::int64;
+  const std::uint64_t sign = is_signed ? std::uint64_t{1} << (8 * dtype.itemsize() - 1) : 0;
+  if (op == Op::prod) return 1;
+  if (op == Op::bit_and) return ones;
+  if (op == Op::min) return ones ^ sign;
+  return op == Op::max ? sign : 0;
+}
+
+}  // namespace
+
+DType Reduction::accumulator() const { return is_widened(*this) ? DType::float32 : dtype; }
+
+void fill_identity(const Region& to, DType dtype, Op op) {
+  std::array<std::byte, 16> element{};
+  if (is_real(dtype) || is_complex(dtype)) {
+    put_floating_identity(element.data(), dtype, op);
+  } else {
+    put(element.data(), integer_identity(dtype, op));
+  }
+  fill(to, element.data(), dtype.itemsize());
+}
+
+struct alignas(64) Combiner::Block {
+  std::array<std::byte, 2 * block_bytes> bytes;  // Room for halves widened to float32.
+};
+
+Combiner::Combiner(const Reduction& reduction)
+    : table_(table()),
+      reduction_(reduction),
+      pair_(table_.pair(reduction.dtype.code(), reduction.op)) {}
+
+// Pairing neighbours and carrying the odd one up is the same tree as splitting at the largest
+// power of two. The result is an input or `stack[0]`; later blocks are scratch.
+const std::byte* Combiner::tree(Inputs inputs, std::int64_t offset, std::int64_t bytes,
+                                Block* stack) const {
+  std::byte* const result = stack->bytes.data();
+  const bool widened = is_widened(reduction_);
+  if (inputs.size() == 1) {
+    if (!widened) return inputs[0] + offset;
+    half_loops(table_, reduction_.dtype).widen(inputs[0] + offset, result, bytes / 2);
+    return result;
+  }
+  const std::size_t half = std::bit_floor(inputs.size() - 1);
+  const std::byte* left = tree(inputs.first(half), offset, bytes, stack);
+  const std::byte* right = tree(inputs.subspan(half), offset, bytes, stack + 1);
+  if (widened) {
+    table_.pair(Code::float32, reduction_.op)(left, right, result, nullptr, 2 * bytes);
+  } else {
+    pair_(left, right, result, nullptr, bytes);
+  }
+  return result;
+}
+
+// Divides a mean and narrows what was widened.
+const std::byte* Combiner::finish(const std::byte* sums, std::int64_t count, std::int64_t bytes,
+                                  Block* stack) const {
+  const bool mean = reduction_.op == Op::mean, widened = is_widened(reduction_);
+  if (!mean && !widened) return sums;
+  std::byte* const first = stack[0].bytes.data();
+  std::byte* const second = stack[1].bytes.data();
+  if (!is_half(reduction_.dtype)) {
+    if (sums != first) copy_bytes(first, sums, bytes);
+    const DType component = component_of(reduction_.dtype);
+    const DivideLoop divide =
+        component == DType::float32 ? table_.divide_float32 : table_.divide_float64;
+    divide(first, bytes / component.itemsize(), count);
+    return first;
+  }
+  const HalfLoops& loops = half_loops(table_, reduction_.dtype);
+  std::byte* const wide = widened ? first : second;
+  std::byte* const narrow = widened ? second : first;
+  if (!widened) loops.widen(sums, wide, bytes / 2);
+  if (mean) table_.divide_float32(wide, bytes / 2, count);
+  loops.narrow(wide, narrow, bytes / 2);
+  return narrow;
+}
+
+void Combiner::operator()(Inputs inputs, Outputs outputs, std::int64_t bytes,
+                          std::size_t streamed) const {
+  const bool mean = reduction_.op == Op::mean;
+  // With one node, rounding at each node is rounding once.
+  const bool one_node = inputs.size() == 2 && !mean;
+  if (one_node && outputs.size() <= 2 && streamed == 0) {
+    pair_(inputs[0], inputs[1], outputs[0], outputs.size() == 2 ? outputs[1] : nullptr, bytes);
+    return;
+  }
+  std::array<Block, 24> stack;  // One for each level of the tree, so enough for 2^23 inputs.
+  for (std::int64_t offset = 0; offset < bytes; offset += block_bytes) {
+    const std::int64_t size = std::min(block_bytes, bytes - offset);
+    const std::byte* result = stack[0].bytes.data();
+    if (one_node) {
+      pair_(inputs[0] + offset, inputs[1] + offset, stack[0].bytes.data(), nullptr, size);
+    } else if (inputs.size() == 1 && !mean) {
+      result = inputs[0] + offset;
+    } else {
+      result =
+          finish(tree(inputs, offset, size, stack.data()), std::ssize(inputs), size, stack.data());
+    }
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      std::byte* const to = outputs[i] + offset;
+      if (to == result) continue;
+      (i < streamed && size == block_bytes ? table_.stream : copy_bytes)(to, result, size);
+    }
+  }
+  if (streamed > 0) table_.fence();
+}
+
+}  // namespace shardwise::kernels

@@ -1,0 +1,251 @@
+#include "kernels/copy.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+namespace shardwise::kernels {
+namespace {
+
+// Shorter runs leave too many cache lines partly written for streaming to pay.
+constexpr std::int64_t streaming_min_run = 1024;
+
+void write_bytes(std::byte* to, const std::byte* from, std::int64_t bytes, Store store) {
+  if (store == Store::streaming && bytes >= streaming_min_run) {
+    table().stream(to, from, bytes);
+  } else {
+    copy_bytes(to, from, bytes);
+  }
+}
+
+/// A place in a region, as the indices of a run.
+class Cursor {
+ public:
+  Cursor(const Region& region, std::int64_t runs) : region_(region) {
+    for (int axis = region.ndim - 1; axis >= 0; --axis) {
+      index_[axis] = runs % region.shape[axis];
+      runs /= region.shape[axis];
+    }
+  }
+
+  [[nodiscard]] std::int64_t index(int axis) const { return index_[axis]; }
+  [[nodiscard]] std::int64_t left(int axis) const { return region_.shape[axis] - index_[axis]; }
+
+  [[nodiscard]] std::byte* address() const {
+    std::byte* at = region_.data;
+    for (int axis = 0; axis < region_.ndim; ++axis) {
+      const bool indexed = axis == 0 && region_.rows != nullptr;
+      at += (indexed ? region_.rows[index_[0]] : index_[axis]) * region_.strides[axis];
+    }
+    return at;
+  }
+
+  /// `steps` is at most `left(axis)`.
+  void advance(int axis, std::int64_t steps) {
+    if (axis < 0) return;
+    for (index_[axis] += steps; axis > 0 && left(axis) == 0; ++index_[--axis]) index_[axis] = 0;
+  }
+
+ private:
+  const Region& region_;
+  std::array<std::int64_t, max_ndim> index_{};
+};
+
+/// Moves runs between a region and a buffer. `Run` is their length if it is a common one, else 0.
+template <bool Pack, std::int64_t Run>
+class Mover {
+ public:
+  Mover(const Region& region, Store store) : region_(region), run_(region.run), store_(store) {}
+
+  /// Moves some of the next `most` runs, and returns how many.
+  std::int64_t step(Cursor& cursor, std::byte* buffer, std::int64_t most) const {
+    const int last = region_.ndim - 1;
+    const std::int64_t line = region_.shape[last];
+    if (transposed() && cursor.index(last) == 0 && most >= 2 * line) {
+      const std::int64_t lines = std::min({most / line, cursor.left(last - 1), tile});
+      move_tiles(cursor.address(), buffer, lines);
+      cursor.advance(last - 1, lines);
+      return lines * line;
+    }
+    const std::int64_t count = std::min(most, cursor.left(last));
+    if (last == 0 && region_.rows != nullptr) {
+      move_rows(region_.rows + cursor.index(0), buffer, count);
+    } else {
+      move_line(cursor.address(), buffer, count);
+    }
+    cursor.advance(last, count);
+    return count;
+  }
+
+ private:
+  static constexpr std::int64_t tile = 64, tile_width = 8;
+
+  [[nodiscard]] std::int64_t run() const { return Run != 0 ? Run : run_; }
+
+  [[nodiscard]] bool transposed() const {
+    const int last = region_.ndim - 1;
+    return Run != 0 && last >= (region_.rows != nullptr ? 2 : 1) &&
+           std::abs(region_.strides[last - 1]) < std::abs(region_.strides[last]);
+  }
+
+  void move(std::byte* at, std::byte* buffer) const {
+    if constexpr (Run != 0) {
+      std::memcpy(Pack ? buffer : at, Pack ? at : buffer, Run);
+    } else {
+      write_bytes(Pack ? buffer : at, Pack ? at : buffer, run_, store_);
+    }
+  }
+
+  void move_line(std::byte* at, std::byte* buffer, std::int64_t count) const {
+    const std::int64_t stride = region_.strides[region_.ndim - 1];
+    for (std::int64_t i = 0; i < count; ++i) move(at + i * stride, buffer + i * run());
+  }
+
+  void move_rows(const std::int64_t* rows, std::byte* buffer, std::int64_t count) const {
+    std::byte* const base = region_.data;
+    const std::int64_t stride = region_.strides[0];
+    for (std::int64_t i = 0; i < count; ++i) move(base + rows[i] * stride, buffer + i * run());
+  }
+
+  // Walks narrow columns, so that each cache line of the region is used up while it is at hand.
+  void move_tiles(std::byte* at, std::byte* buffer, std::int64_t lines) const {
+    const int last = region_.ndim - 1;
+    const std::int64_t line = region_.shape[last];
+    for (std::int64_t column = 0; column < line; column += tile_width) {
+      for (std::int64_t i = 0; i < lines; ++i) {
+        move_line(at + i * region_.strides[last - 1] + column * region_.strides[last],
+                  buffer + (i * line + column) * run(), std::min(tile_width, line - column));
+      }
+    }
+  }
+
+  const Region& region_;
+  const std::int64_t run_;
+  const Store store_;
+};
+
+template <bool Pack, std::int64_t Run>
+void move_runs(const Region& region, Cursor& cursor, std::byte* buffer, std::int64_t runs,
+               Store store) {
+  const Mover<Pack, Run> mover(region, store);
+  for (std::int64_t done = 0; done < runs;) {
+    done += mover.step(cursor, buffer + done * region.run, runs - done);
+  }
+}
+
+template <bool Pack>
+auto run_mover(std::int64_t run) {
+  // clang-format off
+  switch (run) {
+    case 1: return move_runs<Pack, 1>;
+    case 2: return move_runs<Pack, 2>;
+    case 4: return move_runs<Pack, 4>;
+    case 8: return move_runs<Pack, 8>;
+    case 12: return move_runs<Pack, 12>;
+    case 16: return move_runs<Pack, 16>;
+    case 24: return move_runs<Pack, 24>;
+    case 32: return move_runs<Pack, 32>;
+    default: return move_runs<Pack, 0>;
+  }
+  // clang-format on
+}
+
+template <bool Pack>
+void move_range(const Region& region, std::int64_t offset, std::byte* buffer, std::int64_t bytes,
+                Store store) {
+  if (bytes == 0) return;
+  Cursor cursor(region, offset / region.run);
+  const auto move_part = [&](std::int64_t skip, std::int64_t size) {
+    std::byte* at = cursor.address() + skip;
+    write_bytes(Pack ? buffer : at, Pack ? at : buffer, size, store);
+    buffer += size;
+    bytes -= size;
+  };
+  if (const std::int64_t skip = offset % region.run; skip != 0 || region.contiguous()) {
+    move_part(skip, std::min(bytes, region.run - skip));
+    cursor.advance(region.ndim - 1, 1);
+  }
+  if (const std::int64_t runs = bytes / region.run; runs > 0) {
+    run_mover<Pack>(region.run)(region, cursor, buffer, runs, store);
+    buffer += runs * region.run;
+    bytes -= runs * region.run;
+  }
+  if (bytes > 0) move_part(0, bytes);
+  if (store == Store::streaming) table().fence();
+}
+
+// Both sides have long runs: copy wherever both are adjacent bytes.
+void copy_run_by_run(const Region& to, const Region& from, std::int64_t offset, std::int64_t bytes,
+                     Store store) {
+  Cursor writer(to, offset / to.run), reader(from, offset / from.run);
+  std::int64_t written = offset % to.run, read = offset % from.run;
+  while (bytes > 0) {
+    const std::int64_t size = std::min({bytes, to.run - written, from.run - read});
+    write_bytes(writer.address() + written, reader.address() + read, size, store);
+    bytes -= size;
+    written += size;
+    read += size;
+    if (written == to.run) {
+      writer.advance(to.ndim - 1, 1);
+      written = 0;
+    }
+    if (read == from.run) {
+      reader.advance(from.ndim - 1, 1);
+      read = 0;
+    }
+  }
+  if (store == Store::streaming) table().fence();
+}
+
+void copy_through_buffer(const Region& to, const Region& from, std::int64_t offset,
+                         std::int64_t bytes, Store store) {
+  alignas(64) std::array<std::byte, 16384> buffer;
+  for (const std::int64_t end = offset + bytes; offset < end; offset += std::ssize(buffer)) {
+    const std::int64_t size = std::min(end - offset, std::ssize(buffer));
+    pack(buffer.data(), from, offset, size);
+    unpack(to, offset, buffer.data(), size, store);
+  }
+}
+
+}  // namespace
+
+void pack_strided(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes) {
+  move_range<true>(from, offset, to, bytes, Store::cached);
+}
+
+void unpack_strided(const Region& to, std::int64_t offset, const std::byte* from,
+                    std::int64_t bytes, Store store) {
+  move_range<false>(to, offset, const_cast<std::byte*>(from), bytes, store);
+}
+
+void copy(const Region& to, const Region& from, std::int64_t offset, std::int64_t bytes,
+          Store store) {
+  if (bytes == 0) return;
+  if (from.contiguous()) {
+    unpack(to, offset, from.data + offset, bytes, store);
+  } else if (to.contiguous()) {
+    move_range<true>(from, offset, to.data + offset, bytes, store);
+  } else if (std::min(to.run, from.run) >= 128) {
+    copy_run_by_run(to, from, offset, bytes, store);
+  } else {
+    copy_through_buffer(to, from, offset, bytes, store);
+  }
+}
+
+void fill(const Region& to, const std::byte* element, std::int64_t itemsize) {
+  alignas(64) std::array<std::byte, 4096> pattern;
+  const std::byte* source = element;
+  std::int64_t length = itemsize;
+  if (itemsize <= std::ssize(pattern)) {
+    source = pattern.data();
+    length = std::min(to.bytes, std::ssize(pattern) / itemsize * itemsize);
+    for (std::int64_t at = 0; at < length; at += itemsize) {
+      std::memcpy(pattern.data() + at, element, itemsize);
+    }
+  }
+  for (std::int64_t at = 0; at < to.bytes; at += length) {
+    unpack(to, at, source, std::min(length, to.bytes - at));
+  }
+}
+
+}  // namespace shardwise::kernels

@@ -1,0 +1,63 @@
+// Copies to, from and between regions. The two sides never overlap.
+#pragma once
+
+#include <cstring>
+
+#include "core/region.hpp"
+#include "kernels/table.hpp"
+
+namespace shardwise::kernels {
+
+/// How an output is written. A large one goes past the caches: that saves reading it first, and
+/// it would not have stayed in them.
+enum class Store : bool { cached, streaming };
+
+inline constexpr std::int64_t streaming_min_bytes = std::int64_t{8} << 20;
+
+constexpr Store store_for(std::int64_t output_bytes) {
+  return output_bytes >= streaming_min_bytes ? Store::streaming : Store::cached;
+}
+
+inline void copy_bytes(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  if (bytes >= 256) {
+    table().copy(to, from, bytes);
+  } else if (bytes > 0) {
+    std::memcpy(to, from, bytes);
+  }
+}
+
+void pack_strided(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes);
+void unpack_strided(const Region& to, std::int64_t offset, const std::byte* from,
+                    std::int64_t bytes, Store store);
+
+/// Copies `bytes` of a region, from `offset` on, into a buffer. A range may split an element.
+inline void pack(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes) {
+  if (from.contiguous()) {
+    copy_bytes(to, from.data + offset, bytes);
+  } else {
+    pack_strided(to, from, offset, bytes);
+  }
+}
+
+/// The reverse of `pack`.
+inline void unpack(const Region& to, std::int64_t offset, const std::byte* from, std::int64_t bytes,
+                   Store store = Store::cached) {
+  if (to.contiguous() && store == Store::cached) {
+    copy_bytes(to.data + offset, from, bytes);
+  } else {
+    unpack_strided(to, offset, from, bytes, store);
+  }
+}
+
+/// Copies the same range of two regions, whose axes need not be alike.
+void copy(const Region& to, const Region& from, std::int64_t offset, std::int64_t bytes,
+          Store store);
+
+inline void copy(const Region& to, const Region& from) {
+  copy(to, from, 0, from.bytes, store_for(from.bytes));
+}
+
+/// Sets every element to the one at `element`.
+void fill(const Region& to, const std::byte* element, std::int64_t itemsize);
+
+}  // namespace shardwise::kernels

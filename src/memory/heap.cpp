@@ -1,0 +1,216 @@
+#include "memory/heap.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "core/settings.hpp"
+#include "core/text.hpp"
+
+namespace shardwise::memory {
+namespace {
+
+// Fresh shared pages cost several times a transfer, so freed blocks are kept for a while.
+constexpr std::int64_t max_cached_bytes = std::int64_t{128} << 20;
+constexpr std::size_t max_cached_blocks = 64;
+
+// Two arrays never share a pair of cache lines.
+constexpr std::int64_t small_alignment = 128;
+
+std::int64_t page_bytes() { return sysconf(_SC_PAGESIZE); }
+
+std::int64_t alignment_for(std::int64_t bytes) {
+  return bytes >= page_bytes() ? page_bytes() : small_alignment;
+}
+
+void resize(int file, std::int64_t bytes) {
+  // Past the limit, ftruncate kills the process instead of failing.
+  rlimit limit{};
+  const bool allowed = getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ||
+                       static_cast<rlim_t>(bytes) <= limit.rlim_cur;
+  if (!allowed) errno = EFBIG;
+  if (!allowed || ftruncate(file, bytes) != 0) {
+    fail_system(cat("grow the shared heap to ", bytes, " bytes"));
+  }
+}
+
+}  // namespace
+
+std::byte* HeapFile::map(int index) {
+  const std::scoped_lock lock(mutex_);
+  if (mappings_[index].data() == nullptr) {
+    const Range range = segments::range(index);
+    mappings_[index] = Mapping::of_file(file_.get(), range.begin, range.size());
+    bases_[index].store(mappings_[index].data(), std::memory_order_release);
+    mapped_.fetch_or(1U << index, std::memory_order_release);
+  }
+  return mappings_[index].data();
+}
+
+std::optional<std::int64_t> HeapFile::offset_of(const void* address) const noexcept {
+  for (std::uint32_t rest = mapped_.load(std::memory_order_acquire); rest != 0; rest &= rest - 1) {
+    const int index = std::countr_zero(rest);
+    const Range range = segments::range(index);
+    const std::int64_t within =
+        reinterpret_cast<std::intptr_t>(address) -
+        reinterpret_cast<std::intptr_t>(bases_[index].load(std::memory_order_relaxed));
+    if (within >= 0 && within < range.size()) return range.begin + within;
+  }
+  return std::nullopt;
+}
+
+HeapFile& Heap::file() {
+  const std::scoped_lock lock(mutex_);
+  if (file_ == nullptr) {
+    Descriptor created(memfd_create("shardwise", MFD_CLOEXEC));
+    if (!created) fail_system("create the shared heap");
+    if (fchmod(created.get(), S_IRUSR | S_IWUSR) != 0) fail_system("protect the shared heap");
+    resize(created.get(), segments::first_bytes);
+    file_bytes_ = segments::first_bytes;
+    free_[reserved_bytes] = segments::first_bytes;
+    file_ = new HeapFile(std::move(created));
+  }
+  return *file_;
+}
+
+std::shared_ptr<void> Heap::allocate(std::int64_t bytes) {
+  const std::int64_t budget = settings::heap_size();
+  file();
+  std::unique_lock lock(mutex_);
+  // A file of any size can be made and mapped; without this check, touching it would kill us.
+  if (bytes > budget - live_bytes_) {
+    throw ResourceError(cat("cannot allocate ", bytes, " bytes of shared memory: ", live_bytes_,
+                            " of the heap's ", budget, " are in use; see SHARDWISE_HEAP_SIZE"));
+  }
+  bytes = round_up(std::max<std::int64_t>(bytes, 1), alignment_for(bytes));
+  const auto cached = std::ranges::find(cache_, bytes, &Range::size);
+  std::int64_t offset = 0;
+  if (cached != cache_.end()) {
+    offset = cached->begin;
+    cached_bytes_ -= bytes;
+    cache_.erase(cached);
+  } else {
+    shrink_cache(std::min(max_cached_bytes, budget - live_bytes_) - bytes);
+    offset = carve(bytes);
+  }
+  live_bytes_ += bytes;
+  lock.unlock();
+  return lend(offset, {.bytes = bytes, .sparse = false});
+}
+
+std::shared_ptr<void> Heap::allocate_sparse(std::int64_t bytes) {
+  file();
+  bytes = round_up(bytes, page_bytes());
+  std::unique_lock lock(mutex_);
+  const std::int64_t offset = carve(bytes);
+  lock.unlock();
+  return lend(offset, {.bytes = bytes, .sparse = true});
+}
+
+std::shared_ptr<void> Heap::lend(std::int64_t offset, Block block) {
+  std::byte* const address = file_.load()->at(offset);
+  {
+    const std::scoped_lock lock(mutex_);
+    live_.emplace(offset, block);
+  }
+  return {address, [this, offset, birthplace = Birthplace()](void*) {
+            if (birthplace.is_here()) release(offset);
+          }};
+}
+
+void Heap::quarantine(const void* address) {
+  const auto offset = offset_of(address);
+  const std::scoped_lock lock(mutex_);
+  if (!offset) return;
+  const auto after = live_.upper_bound(*offset);
+  if (after != live_.begin()) std::prev(after)->second.quarantined = true;
+}
+
+void Heap::release(std::int64_t offset) noexcept {
+  const std::scoped_lock lock(mutex_);
+  const Block block = live_.extract(offset).mapped();
+  const Range range{offset, offset + block.bytes};
+  if (!block.sparse) live_bytes_ -= block.bytes;
+  if (block.quarantined) {
+    punch(range);
+  } else if (block.sparse) {
+    return_to_free(range);
+  } else {
+    cache_.push_back(range);
+    cached_bytes_ += block.bytes;
+    shrink_cache(max_cached_bytes);
+  }
+}
+
+void Heap::shrink_cache(std::int64_t most_bytes) {
+  while (!cache_.empty() && (cached_bytes_ > most_bytes || cache_.size() > max_cached_blocks)) {
+    cached_bytes_ -= cache_.front().size();
+    return_to_free(cache_.front());
+    cache_.pop_front();
+  }
+}
+
+std::int64_t Heap::carve(std::int64_t bytes) {
+  for (const auto& [first, last] : free_) {
+    const Range range{first, last};
+    const std::int64_t offset = round_up(range.begin, alignment_for(bytes));
+    if (offset + bytes > range.end) continue;
+    file_.load()->at(offset);  // Maps the segment now, while a failure loses nothing.
+    free_.erase(range.begin);
+    if (offset > range.begin) free_[range.begin] = offset;
+    if (offset + bytes < range.end) free_[offset + bytes] = range.end;
+    return offset;
+  }
+  add_segment(bytes);
+  return carve(bytes);
+}
+
+void Heap::add_segment(std::int64_t bytes) {
+  for (int index = 0; index < segments::count; ++index) {
+    const Range range = segments::range(index);
+    if ((used_segments_ >> index & 1) != 0 || range.size() < bytes) continue;
+    if (range.end > file_bytes_) resize(file_.load()->descriptor(), range.end);
+    file_bytes_ = std::max(file_bytes_, range.end);
+    file_.load()->at(range.begin);
+    used_segments_ |= 1U << index;
+    free_[range.begin] = range.end;
+    return;
+  }
+  throw ResourceError(cat("cannot allocate ", bytes, " bytes of shared memory: the heap is full"));
+}
+
+// Every page that lies wholly in a free range is a hole, and so reads as zeros.
+void Heap::return_to_free(Range range) {
+  const auto joins = [](std::int64_t at) {
+    return segments::containing(at - 1) == segments::containing(at);
+  };
+  Range merged = range;
+  auto next = free_.lower_bound(range.begin);
+  if (next != free_.end() && next->first == range.end && joins(range.end)) {
+    merged.end = next->second;
+    next = free_.erase(next);
+  }
+  if (next != free_.begin() && std::prev(next)->second == range.begin && joins(range.begin)) {
+    merged.begin = std::prev(next)->first;
+  }
+  free_[merged.begin] = merged.end;
+  punch({std::max(merged.begin, range.begin - page_bytes()),
+         std::min(merged.end, range.end + page_bytes())});
+}
+
+void Heap::punch(Range range) const {
+  const std::int64_t begin = round_up(range.begin, page_bytes());
+  const std::int64_t bytes = range.end / page_bytes() * page_bytes() - begin;
+  HeapFile& file = *file_.load();
+  if (bytes > 0 &&
+      fallocate(file.descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, begin, bytes) != 0) {
+    std::memset(file.at(begin), 0, bytes);  // Some sandboxes can't punch holes.
+  }
+}
+
+}  // namespace shardwise::memory

@@ -1,0 +1,25 @@
+#include "runtime/facts.hpp"
+
+#include "core/limits.hpp"
+#include "core/settings.hpp"
+#include "core/system.hpp"
+#include "kernels/table.hpp"
+
+namespace shardwise::runtime {
+
+Facts facts() {
+  Facts found;
+  found.transports = {"threads", "shm"};
+  found.isa = kernels::table().isa;
+  for (const kernels::Table* table : kernels::available_tables())
+    found.isas.emplace_back(table->isa);
+  found.cores = usable_cores();
+  found.max_ranks = max_ranks_per_host;
+  found.heap_bytes = settings::heap_size();
+  found.max_unmatched_messages = max_unmatched_messages;
+  found.max_unmatched_bytes = max_unmatched_bytes;
+  found.timeout = settings::timeout();
+  return found;
+}
+
+}  // namespace shardwise::runtime

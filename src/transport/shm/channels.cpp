@@ -1,0 +1,93 @@
+#include "transport/shm/channels.hpp"
+
+namespace shardwise::transport::shm {
+namespace {
+
+bool fits_cell(std::int64_t bytes) { return bytes <= std::int64_t{sizeof(Channel::Cell::body)}; }
+
+std::int64_t ring_position(const Channel::Cell& cell) {
+  std::int64_t position = 0;
+  std::memcpy(&position, cell.body.data(), sizeof position);
+  return position;
+}
+
+}  // namespace
+
+std::byte* Channels::reserve(int to, std::int64_t bytes) {
+  const Board& board = member_.board;
+  Channel& channel = board.channel(member_.rank, to);
+  Ends& ends = ends_[to];
+  const std::int64_t ring = board.channel_ring_bytes();
+  std::int64_t begin = ends.written;
+  reserved_end_ = begin;
+  if (!fits_cell(bytes)) {
+    if (begin % ring + bytes > ring) begin = round_up(begin, ring);  // A packet never wraps.
+    reserved_end_ = begin + round_up(bytes, line_pair);
+  }
+  const auto is_full = [&] {
+    return ends.sent - ends.known_popped >= board.cell_count() ||
+           reserved_end_ - ends.known_freed > ring;
+  };
+  if (is_full()) {
+    // Acquire: the reader's loads are done before we write there again.
+    ends.known_popped = channel.popped.load(std::memory_order_acquire);
+    ends.known_freed = channel.freed.load(std::memory_order_acquire);
+    if (is_full()) return nullptr;
+  }
+  draft_.bytes = static_cast<std::uint32_t>(bytes);
+  if (fits_cell(bytes)) return draft_.body.data();
+  std::memcpy(draft_.body.data(), &begin, sizeof begin);
+  return board.ring(channel) + begin % ring;
+}
+
+void Channels::commit(int to) {
+  constexpr std::size_t first_line = 64 - offsetof(Channel::Cell, body);
+  Ends& ends = ends_[to];
+  Channel::Cell& cell = member_.board.cell(member_.board.channel(member_.rank, to), ends.sent);
+  if (fits_cell(draft_.bytes) && draft_.bytes > first_line) {
+    std::memcpy(cell.body.data() + first_line, draft_.body.data() + first_line, 64);
+  }
+  std::memcpy(cell.body.data(), draft_.body.data(), first_line);
+  cell.bytes = draft_.bytes;
+  std::atomic_ref(cell.number)
+      .store(static_cast<std::uint32_t>(++ends.sent), std::memory_order_release);
+  ends.written = reserved_end_;
+  changed(to);
+}
+
+std::span<const std::byte> Channels::peek(int from) {
+  const Board& board = member_.board;
+  Channel& channel = board.channel(from, member_.rank);
+  const std::int64_t received = ends_[from].received;
+  Channel::Cell& cell = board.cell(channel, received);
+  if (std::atomic_ref(cell.number).load(std::memory_order_acquire) !=
+      static_cast<std::uint32_t>(received + 1)) {
+    return {};
+  }
+  if (fits_cell(cell.bytes)) return {cell.body.data(), cell.bytes};
+  return {board.ring(channel) + ring_position(cell) % board.channel_ring_bytes(), cell.bytes};
+}
+
+void Channels::pop(int from) {
+  Channel& channel = member_.board.channel(from, member_.rank);
+  const Channel::Cell& cell = member_.board.cell(channel, ends_[from].received);
+  if (!fits_cell(cell.bytes)) {
+    channel.freed.store(ring_position(cell) + round_up(cell.bytes, line_pair),
+                        std::memory_order_release);
+  }
+  channel.popped.store(++ends_[from].received, std::memory_order_release);
+  changed(from);
+}
+
+std::optional<Region> Channels::expose(const Region& data) { return member_.handle_of(data); }
+
+void Channels::pull(int from, const Region& handle, const Region& into, Range bytes) {
+  member_.pull(from, handle, into, bytes, kernels::store_for(into.bytes));
+}
+
+void Channels::flush() noexcept {
+  if (to_wake_.load(std::memory_order_relaxed) == 0) return;
+  member_.board.bell(Lane::message).ring(to_wake_.exchange(0));
+}
+
+}  // namespace shardwise::transport::shm

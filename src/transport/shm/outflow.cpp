@@ -1,0 +1,169 @@
+#include <limits>
+
+#include "transport/shm/round.hpp"
+
+namespace shardwise::transport::shm {
+
+template <class Visit>
+void Outflow::each_reader(const Parcel& parcel, Visit visit) const {
+  const int to = parcel.sends[0].to;
+  if (to != everyone) return visit(to);
+  for (int reader = 0; reader < member_.size; ++reader) {
+    if (reader != member_.rank) visit(reader);
+  }
+}
+
+void Outflow::gather_parcels(std::span<const Send> sends) {
+  parcels_.clear();
+  if (member_.size == 1) return;
+  for (std::size_t first = 0, last = 0; first < sends.size(); first = last) {
+    std::int64_t bytes = 0;
+    for (; last < sends.size() && sends[last].to == sends[first].to; ++last) {
+      bytes += sends[last].data.bytes;
+    }
+    if (bytes > 0) parcels_.push_back({sends.subspan(first, last - first), bytes});
+  }
+}
+
+bool Outflow::try_direct(const Parcel& parcel, std::int64_t& at) {
+  if (parcel.bytes < direct_min_bytes) return false;
+  auto& body = member_.draft().body;
+  std::int64_t end = at;
+  for (const Send& send : parcel.sends) {
+    if (send.data.bytes == 0) continue;
+    const std::optional<Region> handle = member_.handle_of(send.data);
+    if (!handle || end + stored_bytes(*handle) > std::ssize(body)) return false;
+    std::memcpy(body.data() + end, &*handle, stored_bytes(*handle));
+    end += stored_bytes(*handle);
+  }
+  at = end;
+  for (const Send& send : parcel.sends) member_.note_exposed(send.data.data);
+  return true;
+}
+
+std::int64_t Outflow::offer(std::span<const Send> sends, std::int64_t at) {
+  gather_parcels(sends);
+  end_ = staged_ = freed_ = send_offset_ = 0;
+  staging_ = reclaiming_ = confirming_ = send_ = 0;
+  member_.draft().detail = static_cast<std::uint16_t>(parcels_.size());
+  auto* const entries = reinterpret_cast<Entry*>(member_.draft().body.data() + at);
+  at += std::ssize(parcels_) * std::int64_t{sizeof(Entry)};
+  for (std::size_t i = 0; i < parcels_.size(); ++i) {
+    Parcel& parcel = parcels_[i];
+    const int to = parcel.sends[0].to;
+    const std::int64_t position = at;
+    if (at + parcel.bytes <= inline_bytes) {
+      for (const Send& send : parcel.sends) {
+        kernels::pack(member_.draft().body.data() + at, send.data, 0, send.data.bytes);
+        at += send.data.bytes;
+      }
+      entries[i] = Entry{to, Entry::Way::in_head, position};
+      parcel.begin = -1;
+    } else if (try_direct(parcel, at)) {
+      entries[i] = Entry{to, Entry::Way::direct, position};
+      parcel.begin = -1;
+      parcel.direct = true;
+    } else {
+      parcel.begin = round_up(end_, 64);
+      end_ = parcel.begin + parcel.bytes;
+    }
+  }
+  return lay_out_stream(entries, at);
+}
+
+std::int64_t Outflow::lay_out_stream(Entry* entries, std::int64_t at) {
+  Post& post = member_.own_post();
+  step_ = step_bytes(end_);
+  flows_ = end_ > step_;
+  const bool wraps = end_ > member_.board.ring_bytes();
+  Entry::Way way = flows_ ? Entry::Way::flowing : Entry::Way::in_ring;
+  if (wraps) way = Entry::Way::wrapping;
+  for (std::size_t i = 0; i < parcels_.size(); ++i) {
+    const Parcel& parcel = parcels_[i];
+    if (parcel.begin >= 0) entries[i] = Entry{parcel.sends[0].to, way, parcel.begin};
+    if (parcel.direct || (wraps && parcel.begin >= 0)) {
+      each_reader(parcel, [&](int reader) {
+        Board::receipt(post, reader).store(0, std::memory_order_relaxed);
+      });
+    }
+  }
+  stage();
+  return at;
+}
+
+std::int64_t Outflow::least_taken(const Parcel& parcel) const {
+  std::int64_t least = std::numeric_limits<std::int64_t>::max();
+  each_reader(parcel, [&](int reader) {
+    // Acquire: the reader's loads are done before we write there again.
+    least =
+        std::min(least, Board::receipt(member_.own_post(), reader).load(std::memory_order_acquire));
+  });
+  return least;
+}
+
+void Outflow::reclaim() {
+  for (; reclaiming_ < parcels_.size(); ++reclaiming_) {
+    const Parcel& parcel = parcels_[reclaiming_];
+    if (parcel.begin < 0) continue;
+    freed_ = std::max(parcel.begin, least_taken(parcel));
+    if (freed_ < parcel.begin + parcel.bytes) return;
+  }
+}
+
+bool Outflow::stage() {
+  if (staged_ == end_) return false;
+  const std::int64_t ring_bytes = member_.board.ring_bytes();
+  const std::int64_t stop = std::min({staged_ + step_, end_, round_up(staged_ + 1, ring_bytes)});
+  if (stop > freed_ + ring_bytes) reclaim();
+  if (stop > freed_ + ring_bytes) return false;
+  Post& post = member_.own_post();
+  std::byte* const ring = member_.board.ring(post);
+  while (staged_ < stop) {
+    const Parcel& parcel = parcels_[staging_];
+    if (parcel.begin < 0 || send_ == parcel.sends.size()) {
+      ++staging_;
+      send_ = 0;
+      continue;
+    }
+    staged_ = std::max(staged_, parcel.begin);
+    const Region& data = parcel.sends[send_].data;
+    const std::int64_t bytes = std::min(stop - staged_, data.bytes - send_offset_);
+    kernels::pack(ring + staged_ % ring_bytes, data, send_offset_, bytes);
+    staged_ += bytes;
+    send_offset_ += bytes;
+    if (send_offset_ == data.bytes) {
+      ++send_;
+      send_offset_ = 0;
+    }
+  }
+  if (flows_) post.counts.staged.store(staged_, std::memory_order_release);
+  return true;
+}
+
+bool Outflow::is_done() {
+  if (staged_ < end_) return false;
+  for (; confirming_ < parcels_.size(); ++confirming_) {
+    if (parcels_[confirming_].direct && least_taken(parcels_[confirming_]) == 0) return false;
+  }
+  return true;
+}
+
+void Outflow::count_traffic() {
+  for (const Parcel& parcel : parcels_) {
+    traffic_.sent += parcel.bytes * (parcel.sends[0].to == everyone ? member_.size - 1 : 1);
+    if (!parcel.direct) traffic_.staged += parcel.bytes;
+  }
+}
+
+void Outflow::add_absent(std::vector<int>& ranks) const {
+  for (const Parcel& parcel : parcels_) {
+    const bool holds_ring = staged_ < end_ && parcel.begin >= 0;
+    if (!parcel.direct && !holds_ring) continue;
+    const std::int64_t wanted = parcel.direct ? 1 : parcel.begin + parcel.bytes;
+    each_reader(parcel, [&](int reader) {
+      if (Board::receipt(member_.own_post(), reader) < wanted) ranks.push_back(reader);
+    });
+  }
+}
+
+}  // namespace shardwise::transport::shm

@@ -1,0 +1,136 @@
+#include "transport/waiter.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <utility>
+
+#include "core/text.hpp"
+
+namespace shardwise::transport {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::microseconds;
+
+// A few times the cost of sleeping and being woken.
+constexpr microseconds spin_time{50};
+constexpr microseconds yield_time{200};
+
+// A yield this long gave a whole time slice to a busy process. Sleeping doesn't, so after one the
+// thread only sleeps for a while, long enough to make the loss small.
+constexpr microseconds slow_yield{1000};
+constexpr int slow_yield_penalty = 50;
+
+constexpr double warning_seconds = 60;
+
+std::atomic<void (*)()> interrupt_check = nullptr;
+thread_local bool in_background = false;
+thread_local Clock::time_point no_yield_until;
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  asm volatile("yield");
+#endif
+}
+
+Progress spin(Awaited& work, int polls) {
+  for (int i = 0; i < polls; ++i) {
+    if (const Progress made = work.poll(); made != Progress::none) return made;
+    relax();
+  }
+  return Progress::none;
+}
+
+Progress spin_for_a_while(Awaited& work) {
+  for (const auto end = Clock::now() + spin_time; Clock::now() < end;) {
+    if (const Progress made = spin(work, 32); made != Progress::none) return made;
+  }
+  return Progress::none;
+}
+
+Progress yield_for_a_while(Awaited& work) {
+  auto now = Clock::now();
+  for (const auto end = now + yield_time; now < end && now >= no_yield_until;) {
+    sched_yield();
+    const auto before = std::exchange(now, Clock::now());
+    if (now - before > slow_yield) no_yield_until = now + slow_yield_penalty * (now - before);
+    if (const Progress made = work.poll(); made != Progress::none) return made;
+  }
+  return Progress::none;
+}
+
+}  // namespace
+
+void set_interrupt_check(void (*check)()) { interrupt_check = check; }
+
+void check_interrupt() {
+  if (auto* check = interrupt_check.load(); check != nullptr && !in_background) check();
+}
+
+void work_in_background() { in_background = true; }
+
+bool Deadline::warning_due() {
+  return elapsed() >= warning_seconds && !std::exchange(warned_, true);
+}
+
+void Deadline::warn(std::string_view call, int rank, const std::vector<int>& absent) const {
+  const std::string text =
+      cat("shardwise: ", call, " on rank ", rank, " has waited ", warning_seconds, " s for ",
+          name_ranks(absent), "; it gives up after ", timeout_, " s\n");
+  static_cast<void>(std::fputs(text.c_str(), stderr));
+}
+
+void Deadline::expire(std::string_view call, const std::vector<int>& absent) const {
+  throw TimeoutError(cat(call, ": ", name_ranks(absent), " did not arrive in ", timeout_, " s"),
+                     absent);
+}
+
+void Waiter::lose(int rank, Transport::Presence presence) const {
+  const char* fate =
+      presence == Transport::Presence::dead ? " died" : " exited or closed the group";
+  throw PeerLostError(cat(call_, " needs rank ", rank, ", which", fate), rank);
+}
+
+Progress Waiter::await_progress(Awaited& work) {
+  const bool has_core = !transport_.facts.crowded && !in_background;
+  // Most waits end here, before paying for a fence or the clock.
+  Progress made = has_core ? spin(work, 32) : Progress::none;
+  if (made != Progress::none) return made;
+  transport_.flush(lane_);
+  if (has_core) made = spin_for_a_while(work);
+  if (made == Progress::none) made = yield_for_a_while(work);
+  return made != Progress::none ? made : sleep_until_progress(work);
+}
+
+Progress Waiter::sleep_until_progress(Awaited& work) {
+  Deadline deadline(transport_.timeout);
+  for (;;) {
+    const std::uint32_t ticket = transport_.prepare_to_sleep(lane_);
+    // Look for trouble before the last poll: what a rank served before it left still counts.
+    const bool doomed = transport_.cancelled || transport_.is_doomed(lane_);
+    const std::vector<int> absent = work.absent();
+    std::vector<int> gone = absent;
+    std::erase_if(
+        gone, [&](int rank) { return transport_.presence(rank) == Transport::Presence::present; });
+    if (const Progress made = work.poll(); made != Progress::none) return made;
+    if (doomed) throw Abandoned();
+    if (!gone.empty()) {
+      const std::vector<int> still_absent = work.absent();
+      const auto lost = std::ranges::find_first_of(gone, still_absent);
+      if (lost != gone.end()) lose(*lost, transport_.presence(*lost));
+    }
+    if (deadline.passed()) deadline.expire(call_, transport_.blame(lane_, absent));
+    if (deadline.warning_due()) {
+      deadline.warn(call_, transport_.facts.rank, transport_.blame(lane_, absent));
+    }
+    transport_.sleep(lane_, ticket, nap);
+    if (const Progress made = work.poll(); made != Progress::none) return made;
+    check_interrupt();
+  }
+}
+
+}  // namespace shardwise::transport
