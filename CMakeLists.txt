@@ -5,6 +5,7 @@ project(shardwise VERSION 0.1.0 LANGUAGES CXX
 option(SHARDWISE_BUILD_TESTS "Build the tests (needs GoogleTest)" OFF)
 option(SHARDWISE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(SHARDWISE_BUILD_BENCH "Build the comparisons with MPI" OFF)
+option(SHARDWISE_UNITY_BUILD "Compile sources in batches, which is several times quicker" ON)
 option(SHARDWISE_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")

@@ -47,6 +47,7 @@ test-long: dev
 # clang-tidy reads the compile commands that configuring writes.
 lint: dev-setup
 	@scripts/require-packages lint
+	cmake --preset lint
 	scripts/lint $(FILES)
 
 format:

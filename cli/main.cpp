@@ -12,7 +12,7 @@
 namespace shardwise::cli {
 namespace {
 
-constexpr std::string_view help = R"(Usage: shardwise COMMAND [OPTION]...
+constexpr std::string_view program_help = R"(Usage: shardwise COMMAND [OPTION]...
 
 Commands:
   run     start a program as the ranks of one job on this host
@@ -60,7 +60,7 @@ int dispatch(std::span<const std::string> args) {
   if (reader.flag("--help", "-h") || (!args.empty() && args[0] == "help")) {
     ArgumentReader topic(args.subspan(1));
     if (!topic.done()) return take_command(topic).main(std::array{std::string("--help")});
-    std::cout << help;
+    std::cout << program_help;
     return 0;
   }
   return take_command(reader).main(args.subspan(1));

@@ -24,9 +24,23 @@ target_include_directories(shardwise
 set_source_files_properties(core/version.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDWISE_VERSION="${PROJECT_VERSION}")
 
+# Parsing the standard headers is most of the build, so the sources are compiled in batches. That
+# also lets small functions of the hot path inline across files. Each ISA's file stays by itself.
+set_target_properties(shardwise PROPERTIES UNITY_BUILD ${SHARDWISE_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  get_filename_component(folder ${source} DIRECTORY)
+  get_filename_component(folder ${folder} NAME)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
+
 # A fused multiply-add would change the bits. The other two flags keep calls inside the library direct.
 target_compile_options(shardwise PRIVATE -ffp-contract=off -fno-semantic-interposition)
 target_link_options(shardwise PRIVATE LINKER:-Bsymbolic-functions)
+
+# Views are a few hundred bytes, which g++ would clear and copy with slow `rep` instructions.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_options(shardwise PRIVATE -mstringop-strategy=libcall)
+endif()
 
 # The loops are 3x slower at -O2, and comparisons vectorise only if they cannot trap.
 set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-trapping-math)

@@ -5,6 +5,7 @@ find_package(Threads REQUIRED)
 # would change the oracle's bits.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(shardwise_test_support STATIC ${support_sources})
+set_target_properties(shardwise_test_support PROPERTIES UNITY_BUILD ${SHARDWISE_UNITY_BUILD})
 target_compile_options(shardwise_test_support PRIVATE -O1 -ffp-contract=off)
 target_include_directories(shardwise_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(shardwise_test_support PUBLIC shardwise::shardwise Threads::Threads)

@@ -52,14 +52,6 @@ std::string tell(const std::vector<Story>& stories, std::string (*tell_one)(cons
   return message;
 }
 
-std::string describe_array(const View& view, std::int64_t free_axis) {
-  std::string text = cat(view.dtype(), "[");
-  for (int axis = 0; axis < view.ndim(); ++axis) {
-    text += cat(axis == 0 ? "" : ", ", axis == free_axis ? "*" : cat(view.shape()[axis]));
-  }
-  return text + "]";
-}
-
 }  // namespace
 
 void Signature::reduction(const kernels::Reduction& reduction) {
@@ -75,7 +67,7 @@ std::string Signature::describe() const {
     const auto& [kind, name, data, value] = fields_[i];
     if (i > 0) text += ", ";
     if (name != nullptr) text += cat(name, "=");
-    if (kind == Field::Kind::array) text += describe_array(*static_cast<const View*>(data), value);
+    if (kind == Field::Kind::array) text += to_string(*static_cast<const View*>(data));
     if (kind == Field::Kind::numbers)
       text += cat(std::span(static_cast<const std::int64_t*>(data), value));
     if (kind == Field::Kind::text) text.append(static_cast<const char*>(data), value);

@@ -50,7 +50,7 @@ class Signature {
     for (int axis = 0; axis < view.ndim(); ++axis) {
       digest_ << (axis == free_axis ? -1 : view.shape()[axis]);
     }
-    add({Field::Kind::array, nullptr, &view, free_axis});
+    add({Field::Kind::array, nullptr, &view, 0});
   }
   void numbers(const char* name, std::span<const std::int64_t> values) {
     digest_ << values;
@@ -117,9 +117,9 @@ class Call {
   /// `out` if there is one, which must fit; else a new array.
   static Array result(const Output& out, DType dtype, const Shape& shape);
 
-  void send(int to, const Region& data) { space.sends.push_back({to, data}); }
-  void recv(int from, const Region& into) { space.recvs.push_back({from, into}); }
-  void copy(const Region& into, const Region& data) { space.copies.push_back({into, data}); }
+  void send(int to, const Region& data) { space.sends.emplace_back(to, data); }
+  void recv(int from, const Region& into) { space.recvs.emplace_back(from, into); }
+  void copy(const Region& into, const Region& data) { space.copies.emplace_back(into, data); }
 
   /// Returns if all ranks agree, else throws. If all ranks see a reason in the notes, they may
   /// vote again in place of completing; the sends then set out again.

@@ -26,6 +26,14 @@ inline Array barrier(Call& call) {
 
 // Pieces that they share.
 
+/// Calls `visit(peer)` for every other rank, starting from the next, so that no rank is everyone's
+/// first.
+template <class Visit>
+void each_peer(const Call& call, Visit visit) {
+  for (int peer = call.rank + 1; peer < call.size; ++peer) visit(peer);
+  for (int peer = 0; peer < call.rank; ++peer) visit(peer);
+}
+
 /// Each rank's range of `extent`, from checked `sizes` or an even split.
 inline std::span<const Range> split_extent(Call& call, std::int64_t extent,
                                            std::span<const std::int64_t> sizes) {
@@ -33,11 +41,6 @@ inline std::span<const Range> split_extent(Call& call, std::int64_t extent,
   call.space.ranges.resize(call.size);
   split_into(call.space.ranges, extent, sizes);
   return call.space.ranges;
-}
-
-inline Shape with_extent(Shape shape, int axis, std::int64_t extent) {
-  shape[axis] = extent;
-  return shape;
 }
 
 /// A result's shape may be known only after the vote. So that a wrong `out` still raises on every
@@ -54,23 +57,22 @@ inline Claim claim_of(const Output& out) {
   return claim_for(out.dtype(), out.shape());
 }
 
-/// Throws on every rank unless each claim is true. `shape_of(rank)` is that rank's result's shape.
 template <class ShapeOf>
-void check_claims(Call& call, const Output& out, DType dtype, ShapeOf shape_of) {
-  for (int rank = 0; rank < call.size; ++rank) {
-    const auto claim = call.note_as<Claim>(rank);
-    if (claim == 0 || claim == claim_for(dtype, shape_of(rank))) continue;
-    if (out) require_fit(out, dtype, shape_of(call.rank));
-    call.vote();
-  }
+void check_claims(Call& call, DType dtype, ShapeOf shape_of) {
+  each_peer(call, [&](int peer) {
+    const auto claim = call.note_as<Claim>(peer);
+    if (claim != 0 && claim != claim_for(dtype, shape_of(peer))) call.vote();
+  });
 }
 
-/// Calls `visit(peer)` for every other rank, starting from the next, so that no rank is everyone's
-/// first.
-template <class Visit>
-void each_peer(const Call& call, Visit visit) {
-  for (int peer = call.rank + 1; peer < call.size; ++peer) visit(peer);
-  for (int peer = 0; peer < call.rank; ++peer) visit(peer);
+/// Throws on every rank unless each claim is true, and returns this rank's result.
+/// `shape_of(rank)` is the shape of that rank's result.
+template <class ShapeOf>
+Array claimed_result(Call& call, const Output& out, DType dtype, ShapeOf shape_of) {
+  // A rank whose own claim is false throws here, and so refuses in the vote that the others repeat.
+  Array result = Call::result(out, dtype, shape_of(call.rank));
+  check_claims(call, dtype, shape_of);
+  return result;
 }
 
 }  // namespace shardwise::detail

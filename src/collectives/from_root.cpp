@@ -96,9 +96,9 @@ Array broadcast(Call& call, const View& x, const BroadcastOptions& options) {
   const Region data = is_root ? Region(in_place ? x : call.apart_from(options.out, x)) : Region();
   if (is_root) call.send(transport::everyone, data);
   const Layout layout = vote_and_learn(call, note, x, options.root);
-  check_claims(call, options.out, layout.dtype, [&](int) -> const Shape& { return layout.shape; });
 
-  Array result = Call::result(options.out, layout.dtype, layout.shape);
+  Array result = claimed_result(call, options.out, layout.dtype,
+                                [&](int) -> const Shape& { return layout.shape; });
   if (!is_root) call.recv(options.root, Region(result));
   if (is_root && !in_place) call.copy(Region(result), data);
   call.complete();
@@ -134,9 +134,8 @@ Array scatter(Call& call, const View& x, const ScatterOptions& options) {
     if (is_root) send_parts(call, in, axis, parts);
     call.vote(note.bytes());
   }
-  check_claims(call, options.out, layout.dtype, shape_of);
 
-  Array result = Call::result(options.out, layout.dtype, shape_of(call.rank));
+  Array result = claimed_result(call, options.out, layout.dtype, shape_of);
   is_root ? call.copy(Region(result), Region(in, axis, parts[call.rank]))
           : call.recv(options.root, Region(result));
   call.complete();

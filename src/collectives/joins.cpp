@@ -52,8 +52,9 @@ Array gather_to(Call& call, const View& x, int given_axis, int root, const Outpu
   const auto extent_of = [&](int rank) { return call.note_as<ExtentNote>(rank).extent; };
   const Shape shape = with_extent(x.shape(), axis, total_extent(call, extent_of));
   require_bytes(shape, x.dtype());
-  check_claims(call, out, x.dtype(), [&](int) -> const Shape& { return shape; });
-  Array result = receives ? Call::result(out, x.dtype(), shape) : Array();
+  const auto shape_of = [&](int) -> const Shape& { return shape; };
+  if (!receives) check_claims(call, x.dtype(), shape_of);
+  Array result = receives ? claimed_result(call, out, x.dtype(), shape_of) : Array();
   if (receives) receive_parts(call, result, axis, data, extent_of);
   call.complete();
   return result;
@@ -116,21 +117,19 @@ Array all_to_all(Call& call, const View& x, const AllToAllOptions& options) {
       return split == concat ? even_part(extent, call.size, to).size() : extent;
     };
   };
-  const auto shape_of = [&](int rank) {
-    return with_extent(with_extent(x.shape(), split, parts[rank].size()), concat,
-                       total_extent(call, extents_for(rank)));
+  Shape shape = x.shape();
+  const auto shape_of = [&](int rank) -> const Shape& {
+    shape[split] = parts[rank].size();
+    shape[concat] = total_extent(call, extents_for(rank));
+    return shape;
   };
+  if (swapped) swap_sizes(call, parts);
+  Array result = swapped ? Call::result(options.out, x.dtype(), shape_of(call.rank))
+                         : claimed_result(call, options.out, x.dtype(), shape_of);
   if (swapped) {
-    swap_sizes(call, parts);
-    require_bytes(shape_of(call.rank), x.dtype());
-    if (options.out) require_fit(options.out, x.dtype(), shape_of(call.rank));
     send_parts();
     call.vote();
-  } else {
-    check_claims(call, options.out, x.dtype(), shape_of);
   }
-
-  Array result = Call::result(options.out, x.dtype(), shape_of(call.rank));
   receive_parts(call, result, concat, Region(in, split, parts[call.rank]), extents_for(call.rank));
   call.complete();
   return result;

@@ -152,18 +152,21 @@ void Mailbox::on_answer(int from, const Packet& packet) {
   }
 }
 
-void Mailbox::add_absent(const Transfer& transfer, std::vector<int>& ranks) {
-  using Presence = transport::Transport::Presence;
-  if (transfer.sending != Sending::done) ranks.push_back(transfer.to);
+void Mailbox::each_absent(const Transfer& transfer, const transport::RankVisitor& visit) {
+  if (transfer.sending != Sending::done) visit(transfer.to);
   if (!transfer.receiving) return;
-  if (transfer.source != any_source) return ranks.push_back(transfer.source);
+  if (transfer.source != any_source) return visit(transfer.source);
   // A rank that has left in good order isn't missed while another may yet send.
-  std::vector<int> left;
+  bool any_remain = false;
   for (int other = 0; other < size_; ++other) {
-    if (other == rank_ && size_ > 1) continue;
-    (transport_.presence(other) == Presence::left ? left : ranks).push_back(other);
+    if (other == rank_ || transport_.presence(other) == transport::Transport::Presence::left)
+      continue;
+    any_remain = true;
+    visit(other);
   }
-  if (std::ssize(left) == size_ - 1) ranks.insert(ranks.end(), left.begin(), left.end());
+  for (int other = 0; other < size_ && !any_remain; ++other) {
+    if (other != rank_ || size_ == 1) visit(other);
+  }
 }
 
 void Mailbox::abandon() noexcept {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "shardwise/options.hpp"
-#include "transport/transport.hpp"
+#include "transport/waiter.hpp"
 
 namespace shardwise::detail {
 
@@ -46,8 +46,8 @@ class Mailbox {
   void post(Transfer& transfer);
   /// Moves each transfer by a packet or so. Returns whether anything moved.
   bool advance();
-  /// Adds the ranks that a transfer waits for.
-  void add_absent(const Transfer& transfer, std::vector<int>& ranks);
+  /// Names the ranks that a transfer waits for.
+  void each_absent(const Transfer& transfer, const transport::RankVisitor& visit);
   /// After the transport's abort: forgets all transfers, whose arrays are then safe to free.
   void abandon() noexcept;
 

@@ -45,18 +45,11 @@ struct Messenger::Watch final : transport::Awaited {
     return transport::progress(is_done(), moved);
   }
 
-  std::vector<int> absent() override {
+  void each_absent(const transport::RankVisitor& visit) override {
     const std::scoped_lock lock(messenger.mutex_);
-    std::vector<int> ranks;
-    if (transfer != nullptr) {
-      messenger.mailbox_.add_absent(*transfer, ranks);
-    } else {
-      for (const auto& each : messenger.started_)
-        messenger.mailbox_.add_absent(each->transfer, ranks);
-    }
-    std::ranges::sort(ranks);
-    ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
-    return ranks;
+    if (transfer != nullptr) return messenger.mailbox_.each_absent(*transfer, visit);
+    for (const auto& each : messenger.started_)
+      messenger.mailbox_.each_absent(each->transfer, visit);
   }
 
   [[nodiscard]] bool is_done() const {

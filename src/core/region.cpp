@@ -2,19 +2,6 @@
 
 namespace shardwise {
 
-Region::Region(const View& view, int axis, Range range) noexcept {
-  if (view.nbytes() == 0 || range.size() == 0) return;
-  data =
-      static_cast<std::byte*>(const_cast<void*>(view.data())) + range.begin * view.strides()[axis];
-  if (axis == 0 && view.is_contiguous() && view.shape()[0] > 1) {
-    bytes = run = range.size() * view.strides()[0];
-    return;
-  }
-  Shape extents = view.shape();
-  extents[axis] = range.size();
-  set_axes(view, extents, 0);
-}
-
 Region::Region(const View& view, const Dims& corner, const Shape& extents) noexcept {
   if (std::ranges::find(extents, 0) != extents.end()) return;
   data = static_cast<std::byte*>(const_cast<void*>(view.data()));
@@ -26,9 +13,7 @@ Region::Region(const View& view, std::span<const std::int64_t> indices) noexcept
   if (view.nbytes() == 0 || indices.empty()) return;
   data = static_cast<std::byte*>(const_cast<void*>(view.data()));
   rows = indices.data();
-  Shape extents = view.shape();
-  extents[0] = std::ssize(indices);
-  set_axes(view, extents, 1);
+  set_axes(view, with_extent(view.shape(), 0, std::ssize(indices)), 1);
 }
 
 // The first `fixed_axes` axes are kept as they are; the others merge where their strides allow.

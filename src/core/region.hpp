@@ -24,8 +24,32 @@ struct Region {
     if (!view.is_contiguous()) set_axes(view, view.shape(), 0);
   }
 
+  /// Copies only the axes in use.
+  Region(const Region& other) noexcept { *this = other; }
+  Region& operator=(const Region& other) noexcept {
+    data = other.data;
+    bytes = other.bytes;
+    run = other.run;
+    rows = other.rows;
+    ndim = other.ndim;
+    if (ndim > 0) {
+      shape = other.shape;
+      strides = other.strides;
+    }
+    return *this;
+  }
+
   /// The indices `range` of `axis`.
-  Region(const View& view, int axis, Range range) noexcept;
+  Region(const View& view, int axis, Range range) noexcept {
+    if (view.nbytes() == 0 || range.size() == 0) return;
+    data = static_cast<std::byte*>(const_cast<void*>(view.data())) +
+           range.begin * view.strides()[axis];
+    if (axis == 0 && view.is_contiguous() && view.shape()[0] > 1) {
+      bytes = run = range.size() * view.strides()[0];
+    } else {
+      set_axes(view, with_extent(view.shape(), axis, range.size()), 0);
+    }
+  }
 
   /// The box of this shape whose first element has the indices `corner`.
   Region(const View& view, const Dims& corner, const Shape& extents) noexcept;

@@ -4,7 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
-#include <vector>
+
+#include "shardwise/shape.hpp"
 
 namespace shardwise {
 
@@ -15,6 +16,12 @@ struct Range {
   [[nodiscard]] constexpr std::int64_t size() const { return end - begin; }
   friend constexpr bool operator==(const Range&, const Range&) = default;
 };
+
+constexpr Shape with_extent(const Shape& given, int axis, std::int64_t extent) {
+  Shape shape = given;
+  shape[axis] = extent;
+  return shape;
+}
 
 /// Part `index` of `n` split as by `split_sizes`.
 constexpr Range even_part(std::int64_t n, int parts, int index) {

@@ -32,6 +32,18 @@ void append(std::string& text, std::span<const std::int64_t> part) {
   text += cat("[", comma_separated(part), "]");
 }
 
+TextPart::TextPart(const char* part)
+    : value(part),
+      add([](std::string& text, const void* at) { text += static_cast<const char*>(at); }) {}
+
+std::string join_text(std::initializer_list<TextPart> parts) {
+  std::string text;
+  for (const TextPart& part : parts) part.add(text, part.value);
+  return text;
+}
+
+void reject_text(std::initializer_list<TextPart> parts) { throw ArgumentError(join_text(parts)); }
+
 std::string name_ranks(std::span<const int> ranks) {
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t first = 0; first < ranks.size();) {

@@ -34,17 +34,30 @@ void append(std::string& text, Int part) {
   append(text, static_cast<std::int64_t>(part));
 }
 
+/// A reference to anything that `append` takes. It keeps each message's own code small.
+struct TextPart {
+  template <class T>
+  TextPart(const T& part)
+      : value(&part),
+        add([](std::string& text, const void* at) { append(text, *static_cast<const T*>(at)); }) {}
+  TextPart(const char* part);
+
+  const void* value;
+  void (*add)(std::string&, const void*);
+};
+
+std::string join_text(std::initializer_list<TextPart> parts);
+[[noreturn]] void reject_text(std::initializer_list<TextPart> parts);
+
 template <class... Parts>
 std::string cat(const Parts&... parts) {
-  std::string text;
-  (append(text, parts), ...);
-  return text;
+  return join_text({TextPart(parts)...});
 }
 
 /// Throws ArgumentError. Out of line, so that a check costs its hot caller one branch.
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void reject(const Parts&... parts) {
-  throw ArgumentError(cat(parts...));
+  reject_text({TextPart(parts)...});
 }
 
 /// "rank 3" or "ranks 0-2, 5", from ascending ranks.

@@ -127,8 +127,11 @@ void Combiner::operator()(Inputs inputs, Outputs outputs, std::int64_t bytes,
     return;
   }
   std::array<Block, 24> stack;  // One for each level of the tree, so enough for 2^23 inputs.
-  for (std::int64_t offset = 0; offset < bytes; offset += block_bytes) {
-    const std::int64_t size = std::min(block_bytes, bytes - offset);
+  // A short first block puts the others on cache lines, which streaming must write whole.
+  const auto lead = static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(outputs[0]) % 64);
+  const bool leads = streamed > 0 && lead > 0 && lead % reduction_.dtype.itemsize() == 0;
+  for (std::int64_t offset = 0, size = 0; offset < bytes; offset += size) {
+    size = std::min(leads && offset == 0 ? lead : block_bytes, bytes - offset);
     const std::byte* result = stack[0].bytes.data();
     if (one_node) {
       pair_(inputs[0] + offset, inputs[1] + offset, stack[0].bytes.data(), nullptr, size);
@@ -141,7 +144,7 @@ void Combiner::operator()(Inputs inputs, Outputs outputs, std::int64_t bytes,
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       std::byte* const to = outputs[i] + offset;
       if (to == result) continue;
-      (i < streamed && size == block_bytes ? table_.stream : copy_bytes)(to, result, size);
+      (i < streamed && size >= 256 ? table_.stream : copy_bytes)(to, result, size);
     }
   }
   if (streamed > 0) table_.fence();

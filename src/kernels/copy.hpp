@@ -54,6 +54,7 @@ void copy(const Region& to, const Region& from, std::int64_t offset, std::int64_
           Store store);
 
 inline void copy(const Region& to, const Region& from) {
+  if (from.contiguous()) return unpack(to, 0, from.data, from.bytes, store_for(from.bytes));
   copy(to, from, 0, from.bytes, store_for(from.bytes));
 }
 

@@ -38,14 +38,18 @@ inline constexpr int everyone = -1;
 /// In a round, a pair's Sends and Recvs match in order, as equally many row-major bytes; empty ones
 /// don't count. Entries for one peer are adjacent. No rank sends to itself: that is a Copy.
 struct Send {
+  Send(int peer, const Region& region) noexcept : to(peer), data(region) {}
   int to;
   Region data;
 };
 struct Recv {
+  Recv(int peer, const Region& region) noexcept : from(peer), into(region) {}
   int from;
   Region into;
 };
 struct Copy {
+  Copy(const Region& destination, const Region& source) noexcept
+      : into(destination), data(source) {}
   Region into, data;
 };
 

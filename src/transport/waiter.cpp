@@ -45,6 +45,12 @@ Progress spin(Awaited& work, int polls) {
   return Progress::none;
 }
 
+bool is_absent(Awaited& work, int rank) {
+  bool found = false;
+  work.each_absent([&](int absent) { found = found || absent == rank; });
+  return found;
+}
+
 Progress spin_for_a_while(Awaited& work) {
   for (const auto end = Clock::now() + spin_time; Clock::now() < end;) {
     if (const Progress made = spin(work, 32); made != Progress::none) return made;
@@ -89,9 +95,18 @@ void Deadline::expire(std::string_view call, const std::vector<int>& absent) con
                      absent);
 }
 
-void Waiter::lose(int rank, Transport::Presence presence) const {
-  const char* fate =
-      presence == Transport::Presence::dead ? " died" : " exited or closed the group";
+std::vector<int> Waiter::culprits(Awaited& work) const {
+  std::vector<int> absent;
+  work.each_absent([&](int rank) { absent.push_back(rank); });
+  std::ranges::sort(absent);
+  absent.erase(std::unique(absent.begin(), absent.end()), absent.end());
+  return transport_.blame(lane_, absent);
+}
+
+void Waiter::lose(int rank) const {
+  const char* fate = transport_.presence(rank) == Transport::Presence::dead
+                         ? " died"
+                         : " exited or closed the group";
   throw PeerLostError(cat(call_, " needs rank ", rank, ", which", fate), rank);
 }
 
@@ -112,21 +127,15 @@ Progress Waiter::sleep_until_progress(Awaited& work) {
     const std::uint32_t ticket = transport_.prepare_to_sleep(lane_);
     // Look for trouble before the last poll: what a rank served before it left still counts.
     const bool doomed = transport_.cancelled || transport_.is_doomed(lane_);
-    const std::vector<int> absent = work.absent();
-    std::vector<int> gone = absent;
-    std::erase_if(
-        gone, [&](int rank) { return transport_.presence(rank) == Transport::Presence::present; });
+    int gone = -1;
+    work.each_absent([&](int rank) {
+      if (gone < 0 && transport_.presence(rank) != Transport::Presence::present) gone = rank;
+    });
     if (const Progress made = work.poll(); made != Progress::none) return made;
     if (doomed) throw Abandoned();
-    if (!gone.empty()) {
-      const std::vector<int> still_absent = work.absent();
-      const auto lost = std::ranges::find_first_of(gone, still_absent);
-      if (lost != gone.end()) lose(*lost, transport_.presence(*lost));
-    }
-    if (deadline.passed()) deadline.expire(call_, transport_.blame(lane_, absent));
-    if (deadline.warning_due()) {
-      deadline.warn(call_, transport_.facts.rank, transport_.blame(lane_, absent));
-    }
+    if (gone >= 0 && is_absent(work, gone)) lose(gone);
+    if (deadline.passed()) deadline.expire(call_, culprits(work));
+    if (deadline.warning_due()) deadline.warn(call_, transport_.facts.rank, culprits(work));
     transport_.sleep(lane_, ticket, nap);
     if (const Progress made = work.poll(); made != Progress::none) return made;
     check_interrupt();

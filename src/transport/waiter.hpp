@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <vector>
 
 #include "transport/transport.hpp"
@@ -15,13 +16,15 @@ constexpr Progress progress(bool done, bool moved) {
   return moved ? Progress::some : Progress::none;
 }
 
+using RankVisitor = std::function<void(int)>;
+
 /// Work that needs other ranks.
 class Awaited {
  public:
   /// Does a bounded amount of what can be done now.
   virtual Progress poll() = 0;
-  /// After a poll with no progress: the ranks that it waits for, ascending.
-  [[nodiscard]] virtual std::vector<int> absent() = 0;
+  /// Names the ranks that it waits for, in any order, and maybe more than once.
+  virtual void each_absent(const RankVisitor& visit) = 0;
 
  protected:
   ~Awaited() = default;
@@ -78,9 +81,9 @@ class Waiter {
     transport_.flush(lane_);
   }
 
-  [[noreturn]] void lose(int rank, Transport::Presence presence) const;
-
  private:
+  [[noreturn]] void lose(int rank) const;
+  std::vector<int> culprits(Awaited& work) const;
   Progress await_progress(Awaited& work);
   Progress sleep_until_progress(Awaited& work);
 

@@ -124,7 +124,7 @@ void Folder::cut_parts() {
   const Fold& fold = *fold_;
   const int size = member_.size;
   spreads_ = (fold.kind == Kind::all || fold.kind == Kind::root) && size > 1 &&
-             in_.bytes >= share_min_bytes;
+             in_.bytes >= share_min_bytes(size);
   own_ = spreads_ || fold.kind == Kind::shares ? member_.rank : 0;
   parts_.clear();
   if (spreads_) {
@@ -315,12 +315,10 @@ Progress Folder::poll() {
 }
 
 // A rank that has released every step owes nothing more.
-std::vector<int> Folder::absent() {
-  std::vector<int> ranks;
+void Folder::each_absent(const RankVisitor& visit) {
   for (int rank = 0; rank < member_.size; ++rank) {
-    if (rank != member_.rank && !has(rank, &Counts::released, steps_)) ranks.push_back(rank);
+    if (rank != member_.rank && !has(rank, &Counts::released, steps_)) visit(rank);
   }
-  return ranks;
 }
 
 }  // namespace shardwise::transport::shm

@@ -22,7 +22,7 @@ class Folder final : public Awaited {
   Verdict run(Ballot ballot, const Fold& fold, Waiter& waiter);
 
   Progress poll() override;
-  std::vector<int> absent() override;
+  void each_absent(const RankVisitor& visit) override;
 
  private:
   /// `bytes` of a region, from `offset` on.

@@ -13,7 +13,7 @@ Entry Inflow::find_entry(int from) const {
   throw Error(cat("internal error: rank ", from, " sent nothing to rank ", member_.rank));
 }
 
-void Inflow::begin(std::span<const Recv> recvs, std::span<const Copy> copies) {
+bool Inflow::begin(std::span<const Recv> recvs, std::span<const Copy> copies) {
   sources_.clear();
   copies_ = copies;
   copied_ = 0;
@@ -43,6 +43,9 @@ void Inflow::begin(std::span<const Recv> recvs, std::span<const Copy> copies) {
   traffic_.received += total;
   for (const Copy& own : copies) total += own.into.bytes;
   store_ = kernels::store_for(total);
+  if (total > min_step_bytes) return is_done();
+  for (const Copy& own : std::exchange(copies_, {})) kernels::copy(own.into, own.data);
+  return is_done();
 }
 
 bool Inflow::take(Source& source) {
@@ -117,8 +120,8 @@ bool Inflow::advance() {
   return moved;
 }
 
-void Inflow::add_absent(std::vector<int>& ranks) const {
-  for (const Source& source : sources_) ranks.push_back(source.recvs[0].from);
+void Inflow::each_absent(const RankVisitor& visit) const {
+  for (const Source& source : sources_) visit(source.recvs[0].from);
 }
 
 }  // namespace shardwise::transport::shm

@@ -82,12 +82,10 @@ bool Member::count_ballots() {
   return true;
 }
 
-std::vector<int> Member::absent_voters() const {
-  std::vector<int> absent;
+void Member::each_absent_voter(const RankVisitor& visit) const {
   for (int other = counted_; other < size; ++other) {
-    if (!has_voted(post(other), vote_)) absent.push_back(other);
+    if (!has_voted(post(other), vote_)) visit(other);
   }
-  return absent;
 }
 
 std::optional<Region> Member::handle_of(const Region& data) const {

@@ -52,11 +52,15 @@ class Member {
   /// the line away between one store and the next.
   Post::Head& draft() { return *draft_; }
   void cast(std::int64_t body_bytes);
+  /// This rank's own comes from the draft, since a peer's read has taken the posted line away.
+  [[nodiscard]] const Post::Head& head(int of) const {
+    return of == rank ? *draft_ : post(of).head;
+  }
 
   /// Whether all ballots are in. Once they are, `verdict` is known.
   bool count_ballots();
   [[nodiscard]] Verdict verdict() const { return verdict_; }
-  [[nodiscard]] std::vector<int> absent_voters() const;
+  void each_absent_voter(const RankVisitor& visit) const;
 
   // Direct access.
 
@@ -123,7 +127,7 @@ Verdict await_verdict(Member& member, Waiter& waiter, Meanwhile meanwhile) {
     Progress poll() override {
       return member.count_ballots() ? Progress::done : progress(false, meanwhile());
     }
-    std::vector<int> absent() override { return member.absent_voters(); }
+    void each_absent(const RankVisitor& visit) override { member.each_absent_voter(visit); }
 
     Member& member;
     Meanwhile& meanwhile;

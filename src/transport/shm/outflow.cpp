@@ -48,6 +48,7 @@ std::int64_t Outflow::offer(std::span<const Send> sends, std::int64_t at) {
   member_.draft().detail = static_cast<std::uint16_t>(parcels_.size());
   auto* const entries = reinterpret_cast<Entry*>(member_.draft().body.data() + at);
   at += std::ssize(parcels_) * std::int64_t{sizeof(Entry)};
+  bool has_direct = false;
   for (std::size_t i = 0; i < parcels_.size(); ++i) {
     Parcel& parcel = parcels_[i];
     const int to = parcel.sends[0].to;
@@ -62,16 +63,17 @@ std::int64_t Outflow::offer(std::span<const Send> sends, std::int64_t at) {
     } else if (try_direct(parcel, at)) {
       entries[i] = Entry{to, Entry::Way::direct, position};
       parcel.begin = -1;
-      parcel.direct = true;
+      parcel.direct = has_direct = true;
     } else {
       parcel.begin = round_up(end_, 64);
       end_ = parcel.begin + parcel.bytes;
     }
   }
-  return lay_out_stream(entries, at);
+  if (end_ > 0 || has_direct) lay_out_stream(entries);
+  return at;
 }
 
-std::int64_t Outflow::lay_out_stream(Entry* entries, std::int64_t at) {
+void Outflow::lay_out_stream(Entry* entries) {
   Post& post = member_.own_post();
   step_ = step_bytes(end_);
   flows_ = end_ > step_;
@@ -88,7 +90,6 @@ std::int64_t Outflow::lay_out_stream(Entry* entries, std::int64_t at) {
     }
   }
   stage();
-  return at;
 }
 
 std::int64_t Outflow::least_taken(const Parcel& parcel) const {
@@ -155,13 +156,13 @@ void Outflow::count_traffic() {
   }
 }
 
-void Outflow::add_absent(std::vector<int>& ranks) const {
+void Outflow::each_absent(const RankVisitor& visit) const {
   for (const Parcel& parcel : parcels_) {
     const bool holds_ring = staged_ < end_ && parcel.begin >= 0;
     if (!parcel.direct && !holds_ring) continue;
     const std::int64_t wanted = parcel.direct ? 1 : parcel.begin + parcel.bytes;
     each_reader(parcel, [&](int reader) {
-      if (Board::receipt(member_.own_post(), reader) < wanted) ranks.push_back(reader);
+      if (Board::receipt(member_.own_post(), reader) < wanted) visit(reader);
     });
   }
 }

@@ -40,7 +40,7 @@ class Outflow {
   /// Whether the sent arrays are no longer needed.
   bool is_done();
   void count_traffic();
-  void add_absent(std::vector<int>& ranks) const;
+  void each_absent(const RankVisitor& visit) const;
 
  private:
   /// All that goes to one destination.
@@ -53,7 +53,7 @@ class Outflow {
 
   void gather_parcels(std::span<const Send> sends);
   bool try_direct(const Parcel& parcel, std::int64_t& at);
-  std::int64_t lay_out_stream(Entry* entries, std::int64_t at);
+  void lay_out_stream(Entry* entries);
   [[nodiscard]] std::int64_t least_taken(const Parcel& parcel) const;
   void reclaim();
   template <class Visit>
@@ -74,12 +74,12 @@ class Inflow {
  public:
   Inflow(Member& member, Traffic& traffic) : member_(member), traffic_(traffic) {}
 
-  /// Takes at once whatever came with the votes.
-  void begin(std::span<const Recv> recvs, std::span<const Copy> copies);
+  /// Takes at once whatever came with the votes, and returns whether that was all.
+  bool begin(std::span<const Recv> recvs, std::span<const Copy> copies);
   /// Takes one step from each source that has one.
   bool advance();
   [[nodiscard]] bool is_done() const { return sources_.empty() && copies_.empty(); }
-  void add_absent(std::vector<int>& ranks) const;
+  void each_absent(const RankVisitor& visit) const;
 
  private:
   struct Source {

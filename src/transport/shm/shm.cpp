@@ -22,13 +22,9 @@ struct Round final : Awaited {
     return progress(in.is_done() && out.is_done(), moved);
   }
 
-  std::vector<int> absent() override {
-    std::vector<int> ranks;
-    out.add_absent(ranks);
-    in.add_absent(ranks);
-    std::ranges::sort(ranks);
-    ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
-    return ranks;
+  void each_absent(const RankVisitor& visit) override {
+    out.each_absent(visit);
+    in.each_absent(visit);
   }
 
   Outflow out;
@@ -53,16 +49,14 @@ class SharedMemory final : public Transport {
   }
 
   [[nodiscard]] Note note(int rank) const override {
-    const Post::Head& head = parts_->member.post(rank).head;
+    const Post::Head& head = parts_->member.head(rank);
     return {head.body.data(), head.note_bytes};
   }
 
   void complete(std::span<const Recv> recvs, std::span<const Copy> copies,
                 Waiter& waiter) override {
     Round& round = parts_->round;
-    round.in.begin(recvs, copies);
-    if (!round.in.is_done() || !round.out.is_done()) waiter.wait(round);
-    flush(Lane::collective);
+    if (!round.in.begin(recvs, copies) || !round.out.is_done()) waiter.wait(round);
     round.out.count_traffic();
     parts_->member.finish_call();
   }

@@ -24,11 +24,11 @@ inline constexpr std::int64_t direct_min_run = 256;
 inline constexpr std::int64_t direct_step_bytes = 256 * kib;
 
 // A pipeline's first step is small, so that the reader starts early, and its longest stays in L2.
-inline constexpr std::int64_t min_step_bytes = 4 * kib;
+inline constexpr std::int64_t min_step_bytes = 8 * kib;
 inline constexpr std::int64_t max_step_bytes = 64 * kib;
 
 constexpr std::int64_t step_bytes(std::int64_t total) {
-  return std::clamp(total / 4 / kib * kib, min_step_bytes, max_step_bytes);
+  return std::clamp(total / 8 / kib * kib, min_step_bytes, max_step_bytes);
 }
 
 inline constexpr std::int64_t min_ring_bytes = 256 * kib;
@@ -37,15 +37,14 @@ inline constexpr std::int64_t min_ring_bytes = 256 * kib;
 constexpr std::int64_t ring_bytes(int ranks) { return std::max(min_ring_bytes, 8 * kib * ranks); }
 
 // From here up, each rank combines a share of an all_reduce and not the whole.
-inline constexpr std::int64_t share_min_bytes = 4 * kib;
+// Two ranks move as many bytes either way, so the second wait pays only once the arithmetic counts.
+constexpr std::int64_t share_min_bytes(int ranks) {
+  return ranks == 2 ? 64 * kib : direct_min_bytes;
+}
 
 /// Every size in bytes at which some call changes its method. The tests try both sides of each.
-inline constexpr std::array thresholds = {inline_bytes,
-                                          direct_min_run,
-                                          direct_min_bytes,
-                                          16 * kib,
-                                          max_step_bytes,
-                                          min_ring_bytes,
-                                          kernels::streaming_min_bytes};
+inline constexpr std::array thresholds = {
+    inline_bytes, direct_min_run, direct_min_bytes, min_step_bytes,
+    16 * kib,     max_step_bytes, min_ring_bytes,   kernels::streaming_min_bytes};
 
 }  // namespace shardwise::transport::shm
