@@ -44,7 +44,7 @@ endif()
 
 # The loops are 3x slower at -O2, and comparisons vectorise only if they cannot trap.
 set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-trapping-math)
-set_property(SOURCE kernels/cpu/avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mf16c)
+set_property(SOURCE kernels/cpu/avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mf16c -mprfchw)
 # g++ fuses a vectorised complex product even with -ffp-contract=off.
 set_property(SOURCE kernels/cpu/complex_product.cpp APPEND PROPERTY COMPILE_OPTIONS
              -fno-tree-vectorize -fno-tree-slp-vectorize)

@@ -52,18 +52,13 @@ struct Post {
     std::array<std::byte, 24 * kib - 16> body;  ///< The note, then what the round or fold adds.
   };
 
-  /// How far its rank is through a pipeline. They count up from where it sets them before voting.
-  struct Counts {
-    std::atomic<std::int64_t> staged, combined, released;
-  };
-
   /// How much of a round one reader has taken. The poster zeroes it before voting.
   struct alignas(line_pair) Receipt {
     std::atomic<std::int64_t> taken;
   };
 
   alignas(line_pair) Head head;
-  alignas(line_pair) Counts counts;
+  alignas(line_pair) std::atomic<std::int64_t> staged;  ///< How much of a round is in the ring.
   // Then a Receipt for each rank, and the ring.
 };
 static_assert(offsetof(Post::Head, body) + inline_bytes == line_pair);
@@ -109,7 +104,10 @@ class Board {
     return at<Seat>(page + rank * round_up(sizeof(Seat), page));
   }
 
+  /// Two ranks trade posts at each use. Each then writes the lines that it read last, which its
+  /// cache still owns: an all_reduce of 8 to 64 KiB takes a quarter less time.
   [[nodiscard]] Post& post(int rank, std::int64_t vote) const {
+    if (ranks_ == 2) rank ^= static_cast<int>(vote >> 1 & 1);
     return at<Post>(posts_ + (2 * std::int64_t{rank} + (vote & 1)) * post_bytes_);
   }
   [[nodiscard]] static std::atomic<std::int64_t>& receipt(Post& post, int reader) {

@@ -4,12 +4,6 @@ namespace shardwise::transport::shm {
 namespace {
 
 using Kind = Fold::Kind;
-using Counts = Post::Counts;
-
-/// The body of a fold's post. An address of -1 stands for memory that peers don't touch.
-struct Addresses {
-  Address in = -1, out = -1;
-};
 
 // Shares that are ranges of the row-major bytes need no region of their own.
 bool splits_outermost(const Fold& fold) {
@@ -49,19 +43,25 @@ Verdict Folder::run(Ballot ballot, const Fold& fold, Waiter& waiter) {
   member_.open_vote();
   member_.draft().ballot = ballot;
   member_.draft().note_bytes = 0;
-  cut_parts();
+  cut_parts(can_spread() && in_.bytes >= share_min_bytes(member_.size));
   if (in_.bytes < direct_min_bytes) return run_small(waiter);
 
-  const std::int64_t body_bytes = expose();
+  for (int rank = 0; rank < member_.size; ++rank) {
+    Post& post = member_.post(rank);
+    peers_[rank] = {member_.board.ring(post), reinterpret_cast<Status*>(post.head.body.data()),
+                    nullptr, nullptr};
+  }
+  posted_ = nullptr;
+  expose();
   choose_steps(true);
-  staged_ = combined_ = collected_ = 0;
-  peers_[member_.rank].slots = member_.board.ring(member_.own_post());
-  for (const auto count : {&Counts::staged, &Counts::combined, &Counts::released})
-    publish(count, 0);
-  if (!direct_in_) stage();
-  member_.cast(body_bytes);
-  const Verdict verdict =
-      await_verdict(member_, waiter, [&] { return !direct_in_ && staged_ < slots_ && stage(); });
+  // A rank whose arrays peers can reach may turn out to have nothing to stage.
+  const bool stages_early = own_status_.in < 0;
+  if (stages_early) stage();
+  std::memcpy(member_.draft().body.data(), &own_status_, sizeof own_status_);
+  member_.cast(sizeof own_status_);
+  posted_ = peers_[member_.rank].status;
+  const Verdict verdict = await_verdict(
+      member_, waiter, [&] { return stages_early && own_status_.staged < slots_ && stage(); });
   if (verdict != Verdict::agreed) return verdict;
   meet_peers();
   waiter.wait(*this);
@@ -120,11 +120,14 @@ void Folder::count_traffic(bool direct_in) {
   traffic_.received += received;
 }
 
-void Folder::cut_parts() {
+bool Folder::can_spread() const {
+  return (fold_->kind == Kind::all || fold_->kind == Kind::root) && member_.size > 1;
+}
+
+void Folder::cut_parts(bool spreads) {
   const Fold& fold = *fold_;
   const int size = member_.size;
-  spreads_ = (fold.kind == Kind::all || fold.kind == Kind::root) && size > 1 &&
-             in_.bytes >= share_min_bytes(size);
+  spreads_ = spreads;
   own_ = spreads_ || fold.kind == Kind::shares ? member_.rank : 0;
   parts_.clear();
   if (spreads_) {
@@ -151,22 +154,32 @@ void Folder::cut_parts() {
   }
 }
 
-std::int64_t Folder::expose() {
-  const bool ranges = parts_[0].region == &in_ && in_.contiguous();
-  // With a single part, peers would read an input that this rank is overwriting.
-  const bool overwritten = !spreads_ && in_.data == out_.data;
-  const bool is_read = parts_.size() > 1 || readers() > 0;
-  Addresses addresses;
-  if (ranges && is_read && !overwritten) addresses.in = member_.address_of(in_.data).value_or(-1);
-  if (spreads_ && gets_result(member_.rank) && out_.contiguous()) {
-    addresses.out = member_.address_of(out_.data).value_or(-1);
+void Folder::expose() {
+  own_status_ = {};
+  direct_in_ = false;
+  if (parts_[0].region == &in_ && in_.contiguous() && member_.size > 1) {
+    own_status_.in = member_.address_of(in_.data).value_or(-1);
   }
-  direct_in_ = addresses.in >= 0;
-  direct_out_ = addresses.out >= 0;
-  if (direct_in_) member_.note_exposed(in_.data);
-  if (direct_out_) member_.note_exposed(out_.data);
-  std::memcpy(member_.draft().body.data(), &addresses, sizeof addresses);
-  return sizeof addresses;
+  if (gets_result(member_.rank) && out_.contiguous()) {
+    own_status_.out = member_.address_of(out_.data).value_or(-1);
+  }
+  if (own_status_.in >= 0) member_.note_exposed(in_.data);
+  if (own_status_.out >= 0) member_.note_exposed(out_.data);
+}
+
+// With a single part, peers can't read an input that its rank is overwriting.
+Address Folder::direct_input(const Status& status) const {
+  return spreads_ || status.in != status.out ? status.in : -1;
+}
+
+bool Folder::all_are_direct() const {
+  for (int rank = 0; rank < member_.size; ++rank) {
+    const Status& status = rank == member_.rank ? own_status_ : *peers_[rank].status;
+    if (can_spread() ? status.in < 0 || (gets_result(rank) && status.out < 0)
+                     : direct_input(status) < 0)
+      return false;
+  }
+  return true;
 }
 
 void Folder::choose_steps(bool uses_slots) {
@@ -180,29 +193,26 @@ void Folder::choose_steps(bool uses_slots) {
 }
 
 void Folder::meet_peers() {
-  visited_.clear();
-  serves_collectors_ = false;
-  bool all_direct = true;
-  const int count = contributors(member_.rank);
-  for (int rank = 0; rank < member_.size; ++rank) {
-    Post& post = member_.post(rank);
-    Addresses theirs;
-    std::memcpy(&theirs, post.head.body.data(), sizeof theirs);
-    const bool collects = spreads_ && gets_result(rank) && theirs.out < 0;
-    all_direct = all_direct && theirs.in >= 0 && !collects;
-    if (rank == member_.rank) {
-      collects_ = collects;
-      continue;
-    }
-    serves_collectors_ = serves_collectors_ || collects;
-    Peer& peer = peers_[rank];
-    peer.slots = member_.board.ring(post);
-    peer.in = theirs.in >= 0 && rank < count ? member_.reach(rank, theirs.in) : nullptr;
-    peer.out = theirs.out >= 0 ? member_.reach(rank, theirs.out) : nullptr;
-    if (peer.in != nullptr || peer.out != nullptr) visited_.push_back(rank);
-    traffic_.direct += parts_[own_].bytes * ((peer.in != nullptr) + (peer.out != nullptr));
+  if (all_are_direct()) {
+    if (can_spread() && !spreads_) cut_parts(true);
+    choose_steps(false);
   }
-  if (all_direct) choose_steps(false);
+  direct_in_ = direct_input(own_status_) >= 0;
+  direct_out_ = spreads_ && own_status_.out >= 0;
+  collects_ = spreads_ && gets_result(member_.rank) && !direct_out_;
+  serves_collectors_ = false;
+  visited_.clear();
+  for (int rank = 0; rank < member_.size; ++rank) {
+    if (rank == member_.rank) continue;
+    Peer& peer = peers_[rank];
+    const Address in = rank < contributors(member_.rank) ? direct_input(*peer.status) : -1;
+    const Address out = spreads_ ? peer.status->out : -1;
+    if (in >= 0) peer.in = member_.reach(rank, in);
+    if (out >= 0) peer.out = member_.reach(rank, out);
+    if (in >= 0 || out >= 0) visited_.push_back(rank);
+    serves_collectors_ = serves_collectors_ || (spreads_ && gets_result(rank) && out < 0);
+    traffic_.direct += parts_[own_].bytes * ((in >= 0 ? 1 : 0) + (out >= 0 ? 1 : 0));
+  }
   // Writing over what was just read costs no extra fetch, so it stays cached.
   store_ = in_.data == out_.data ? kernels::Store::cached
                                  : kernels::store_for(spreads_ ? in_.bytes : out_.bytes);
@@ -213,35 +223,40 @@ std::int64_t Folder::piece_bytes(const Part& part, std::int64_t step) const {
 }
 
 std::byte* Folder::cell(int rank, std::int64_t step, int part) const {
-  return peers_[rank].slots + (step % slots_ * std::ssize(parts_) + part) * piece_;
+  // Two ranks trade rings at each lap, as they trade posts.
+  if (member_.size == 2) rank ^= static_cast<int>(step / slots_ & 1);
+  return peers_[rank].ring + (step % slots_ * std::ssize(parts_) + part) * piece_;
 }
 
-void Folder::publish(std::atomic<std::int64_t> Counts::*count, std::int64_t value) const {
-  (member_.own_post().counts.*count).store(value, std::memory_order_release);
+void Folder::publish(Count count, std::int64_t value) {
+  own_status_.*count = value;
+  if (posted_ != nullptr) std::atomic_ref(posted_->*count).store(value, std::memory_order_release);
 }
 
-bool Folder::has(int rank, std::atomic<std::int64_t> Counts::*count, std::int64_t value) const {
-  return value <= 0 || (member_.post(rank).counts.*count).load(std::memory_order_acquire) >= value;
+bool Folder::has(int rank, Count count, std::int64_t value) const {
+  if (rank == member_.rank || value <= 0) return own_status_.*count >= value;
+  return std::atomic_ref(peers_[rank].status->*count).load(std::memory_order_acquire) >= value;
 }
 
 // Also claims the step's slot, for results, when there is nothing to stage.
 bool Folder::stage() {
-  if (staged_ == steps_) return false;
+  const std::int64_t step = own_status_.staged;
+  if (step == steps_) return false;
   if (!uses_slots_) {
-    staged_ = steps_;
+    own_status_.staged = steps_;
     return true;
   }
   for (int rank = 0; rank < member_.size; ++rank) {
-    if (!has(rank, &Counts::released, staged_ - slots_ + 1)) return false;
+    if (!has(rank, &Status::released, step - slots_ + 1)) return false;
   }
   for (int index = 0; index < std::ssize(parts_) && !direct_in_; ++index) {
     const Part& part = parts_[index];
     const bool for_others = parts_.size() > 1 ? index != own_ : readers() > 0;
     if (!for_others && part.region->contiguous()) continue;
-    kernels::pack(cell(member_.rank, staged_, index), *part.region, part.offset + staged_ * piece_,
-                  piece_bytes(part, staged_));
+    kernels::pack(cell(member_.rank, step, index), *part.region, part.offset + step * piece_,
+                  piece_bytes(part, step));
   }
-  publish(&Counts::staged, ++staged_);
+  publish(&Status::staged, step + 1);
   return true;
 }
 
@@ -250,22 +265,21 @@ void Folder::gather_inputs(std::int64_t at) {
   for (int rank = 0; rank < contributors(member_.rank); ++rank) {
     const std::byte* direct = peers_[rank].in;
     if (rank == member_.rank) direct = own.contiguous() ? own.data : nullptr;
-    inputs_[rank] = direct != nullptr ? direct + at : cell(rank, combined_, own_);
+    inputs_[rank] = direct != nullptr ? direct + at : cell(rank, own_status_.combined, own_);
   }
 }
 
 bool Folder::combine() {
-  if (combined_ == staged_) return false;
+  const std::int64_t step = own_status_.combined;
+  if (step == own_status_.staged) return false;
   const Part& part = parts_[own_];
   const int count = contributors(member_.rank);
-  if (const std::int64_t bytes = piece_bytes(part, combined_); bytes > 0 && count > 0) {
+  if (const std::int64_t bytes = piece_bytes(part, step); bytes > 0 && count > 0) {
     for (int rank = 0; rank < count; ++rank) {
-      // The first step came with the vote.
-      const bool waits = combined_ > 0 && rank != member_.rank && peers_[rank].in == nullptr;
-      if (waits && !has(rank, &Counts::staged, combined_ + 1)) return false;
+      if (peers_[rank].in == nullptr && !has(rank, &Status::staged, step + 1)) return false;
     }
-    const std::int64_t at = part.offset + combined_ * piece_;
-    const std::int64_t out_at = spreads_ ? at : combined_ * piece_;
+    const std::int64_t at = part.offset + step * piece_;
+    const std::int64_t out_at = spreads_ ? at : step * piece_;
     gather_inputs(at);
     outputs_.clear();
     const bool keeps = gets_result(member_.rank);
@@ -275,7 +289,7 @@ bool Folder::combine() {
     }
     const std::size_t streamed =
         store_ == kernels::Store::streaming && out_.contiguous() ? outputs_.size() : 0;
-    if (serves_collectors_) outputs_.push_back(cell(member_.rank, combined_, own_));
+    if (serves_collectors_) outputs_.push_back(cell(member_.rank, step, own_));
     const auto work = [&] {
       kernels::Combiner(fold_->reduction)({inputs_.data(), inputs_.data() + count}, outputs_, bytes,
                                           streamed);
@@ -283,23 +297,24 @@ bool Folder::combine() {
     visited_.empty() ? work() : member_.visit(visited_, work);
     if (keeps && !out_.contiguous()) kernels::unpack(out_, out_at, outputs_[0], bytes);
   }
-  publish(&Counts::combined, ++combined_);
-  if (!collects_) publish(&Counts::released, collected_ = combined_);
+  publish(&Status::combined, step + 1);
+  if (!collects_) publish(&Status::released, step + 1);
   return true;
 }
 
 bool Folder::collect() {
-  if (collected_ == combined_) return false;
+  const std::int64_t step = own_status_.released;
+  if (step == own_status_.combined) return false;
   for (int rank = 0; rank < member_.size; ++rank) {
-    if (!has(rank, &Counts::combined, collected_ + 1)) return false;
+    if (!has(rank, &Status::combined, step + 1)) return false;
   }
   for (int rank = 0; rank < member_.size; ++rank) {
     const Part& part = parts_[rank];
     if (rank == member_.rank) continue;
-    kernels::unpack(out_, part.offset + collected_ * piece_, cell(rank, collected_, rank),
-                    piece_bytes(part, collected_), store_);
+    kernels::unpack(out_, part.offset + step * piece_, cell(rank, step, rank),
+                    piece_bytes(part, step), store_);
   }
-  publish(&Counts::released, ++collected_);
+  publish(&Status::released, step + 1);
   return true;
 }
 
@@ -307,9 +322,9 @@ Progress Folder::poll() {
   bool moved = stage();
   moved |= combine();
   moved |= collect();
-  bool done = collected_ == steps_;
+  bool done = own_status_.released == steps_;
   for (int rank = 0; done && (direct_in_ || direct_out_) && rank < member_.size; ++rank) {
-    done = has(rank, &Counts::combined, steps_);
+    done = has(rank, &Status::combined, steps_);
   }
   return progress(done, moved);
 }
@@ -317,7 +332,7 @@ Progress Folder::poll() {
 // A rank that has released every step owes nothing more.
 void Folder::each_absent(const RankVisitor& visit) {
   for (int rank = 0; rank < member_.size; ++rank) {
-    if (rank != member_.rank && !has(rank, &Counts::released, steps_)) visit(rank);
+    if (rank != member_.rank && !has(rank, &Status::released, steps_)) visit(rank);
   }
 }
 

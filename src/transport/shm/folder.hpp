@@ -31,9 +31,17 @@ class Folder final : public Awaited {
     std::int64_t offset, bytes;
   };
 
+  /// The body of a fold's post. It shares a cache line with the vote.
+  struct Status {
+    Address in = -1, out = -1;                            // -1 for memory that peers can't reach.
+    std::int64_t staged = 0, combined = 0, released = 0;  // Steps; read and written atomically.
+  };
+  using Count = std::int64_t Status::*;
+
   /// How this rank gets at another's data.
   struct Peer {
-    std::byte* slots;
+    std::byte* ring;
+    Status* status;
     const std::byte* in;  // Null unless direct.
     std::byte* out;       // Likewise.
   };
@@ -41,24 +49,27 @@ class Folder final : public Awaited {
   Verdict run_small(Waiter& waiter);
   void count_traffic(bool direct_in);
 
-  void cut_parts();
+  void cut_parts(bool spreads);
   void choose_steps(bool uses_slots);
-  std::int64_t expose();
+  void expose();
+  [[nodiscard]] bool can_spread() const;
+  [[nodiscard]] bool all_are_direct() const;
+  [[nodiscard]] Address direct_input(const Status& status) const;
+
   void meet_peers();
 
   bool stage();
   bool combine();
   bool collect();
   void gather_inputs(std::int64_t at);
-  void publish(std::atomic<std::int64_t> Post::Counts::*count, std::int64_t value) const;
+  void publish(Count count, std::int64_t value);
 
   [[nodiscard]] bool gets_result(int rank) const;
   [[nodiscard]] int contributors(int rank) const;
   [[nodiscard]] int readers() const;
   [[nodiscard]] std::int64_t piece_bytes(const Part& part, std::int64_t step) const;
   [[nodiscard]] std::byte* cell(int rank, std::int64_t step, int part) const;
-  [[nodiscard]] bool has(int rank, std::atomic<std::int64_t> Post::Counts::*count,
-                         std::int64_t value) const;
+  [[nodiscard]] bool has(int rank, Count count, std::int64_t value) const;
 
   Member& member_;
   Traffic& traffic_;
@@ -78,7 +89,8 @@ class Folder final : public Awaited {
   bool collects_ = false, serves_collectors_ = false, uses_slots_ = true;
   kernels::Store store_ = kernels::Store::cached;
   std::int64_t piece_ = 0, slots_ = 0, steps_ = 0;
-  std::int64_t staged_ = 0, combined_ = 0, collected_ = 0;
+  Status own_status_;
+  Status* posted_ = nullptr;  // Null until the vote is cast.
 };
 
 }  // namespace shardwise::transport::shm

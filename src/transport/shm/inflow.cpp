@@ -52,7 +52,7 @@ bool Inflow::take(Source& source) {
   const Recv& recv = source.recvs[0];
   Post& post = member_.post(recv.from);
   if (source.known <= source.position) {
-    source.known = post.counts.staged.load(std::memory_order_acquire);
+    source.known = post.staged.load(std::memory_order_acquire);
     if (source.known <= source.position) return false;
   }
   const std::int64_t ring_bytes = member_.board.ring_bytes(), at = source.position % ring_bytes;

@@ -62,7 +62,7 @@ class LocalJob final : public Job {
     const auto mapping = std::make_shared<Mapping>(Mapping::sparse(bytes));
     return {mapping, mapping->data()};
   }
-  bool quarantine(const void* /*memory*/) override { return false; }
+  [[nodiscard]] bool quarantines() const override { return false; }
   bool is_alive(int /*member*/) override { return true; }
 };
 
@@ -84,10 +84,7 @@ class ProcessJob final : public Job {
   std::shared_ptr<void> allocate(std::int64_t bytes) override {
     return heap_.allocate_sparse(bytes);
   }
-  bool quarantine(const void* memory) override {
-    heap_.quarantine(memory);
-    return true;
-  }
+  [[nodiscard]] bool quarantines() const override { return true; }
   bool is_alive(int member) override {
     return !files_[member] || life_of(*files_[member]).goes_on();
   }

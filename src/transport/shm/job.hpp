@@ -29,9 +29,9 @@ class Job {
   virtual std::byte* reach(int member, Address address) = 0;
   /// Zeros that can be exposed.
   virtual std::shared_ptr<void> allocate(std::int64_t bytes) = 0;
-  /// Sees to it that a late write to exposed memory harms nothing else. False if it can't: then
-  /// the owner must wait for its visitors to leave.
-  virtual bool quarantine(const void* memory) = 0;
+  /// Whether all exposed memory is in the heap, which can set aside a block that a late peer may
+  /// write to. If not, the owner must wait for its visitors to leave.
+  [[nodiscard]] virtual bool quarantines() const = 0;
   [[nodiscard]] virtual bool is_alive(int member) = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/text.hpp"
+#include "memory/heap.hpp"
 
 namespace shardwise::transport::shm {
 namespace {
@@ -153,7 +154,7 @@ Cause Member::abort(Lane lane, const Cause& cause) {
 }
 
 void Member::withdraw(const void* memory) noexcept {
-  if (membership_.job->quarantine(memory)) return;
+  if (quarantines_) return memory::Heap::instance().quarantine(memory);
   // A visit is one bounded step, and any that starts from now on turns back.
   for (int other = 0; other < size; ++other) {
     while (board.seat(other).visits != 0) std::this_thread::yield();

@@ -80,17 +80,21 @@ class Member {
   /// Runs `access` on the arrays of `owners`, with the same guarantee.
   template <class Access>
   void visit(std::span<const int> owners, Access access) {
-    struct Visit {
-      std::atomic<int>& visits;
-      ~Visit() { visits.fetch_sub(1); }
-    };
-    {
-      // All seq_cst: either a leaving owner sees this visit, or we see that it has left.
-      board.seat(rank).visits.fetch_add(1);
-      const Visit visit{board.seat(rank).visits};
+    if (quarantines_) {
       require_open(owners);
       access();
+    } else {
+      // All seq_cst: either a leaving owner sees this visit, or we see that it has left.
+      struct Visit {
+        std::atomic<int>& visits;
+        ~Visit() { visits.fetch_sub(1); }
+      } const visit{board.seat(rank).visits};
+      visit.visits.fetch_add(1);
+      require_open(owners);
+      return access();
     }
+    // A process doesn't wait for its visitors, so what was read counts only if it is still there.
+    std::atomic_thread_fence(std::memory_order_acquire);
     require_open(owners);
   }
 
@@ -110,6 +114,7 @@ class Member {
   void leave(Seat::State state) noexcept;
 
   Membership membership_;
+  const bool quarantines_ = membership_.job->quarantines();
   std::unique_ptr<Post::Head> draft_ = std::make_unique<Post::Head>();
   std::int64_t vote_ = 0;
   std::atomic<std::int64_t> unserved_ = 1;  // The message lane reads it when it fails.

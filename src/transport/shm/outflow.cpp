@@ -137,7 +137,7 @@ bool Outflow::stage() {
       send_offset_ = 0;
     }
   }
-  if (flows_) post.counts.staged.store(staged_, std::memory_order_release);
+  if (flows_) post.staged.store(staged_, std::memory_order_release);
   return true;
 }
 

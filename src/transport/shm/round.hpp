@@ -16,7 +16,7 @@ struct Entry {
   enum class Way : std::uint64_t {
     in_head,   ///< At `position` in the body.
     in_ring,   ///< At `position` in the ring, all there with the vote.
-    flowing,   ///< At `position` in the stream; `Counts::staged` says how much is there.
+    flowing,   ///< At `position` in the stream; `Post::staged` says how much is there.
     wrapping,  ///< Likewise, and the sender needs receipts to reuse its ring.
     direct,    ///< Handles, from `position` in the body. The sender waits for a receipt of 1.
   };

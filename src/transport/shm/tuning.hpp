@@ -36,8 +36,8 @@ inline constexpr std::int64_t min_ring_bytes = 256 * kib;
 /// Grows with the ranks, so that each has at least 2 KiB of a step.
 constexpr std::int64_t ring_bytes(int ranks) { return std::max(min_ring_bytes, 8 * kib * ranks); }
 
-// From here up, each rank combines a share of an all_reduce and not the whole.
-// Two ranks move as many bytes either way, so the second wait pays only once the arithmetic counts.
+// From here up, each rank combines a share of a staged all_reduce, and not the whole. Two ranks
+// move as many bytes either way, so for them the second wait pays only once the arithmetic counts.
 constexpr std::int64_t share_min_bytes(int ranks) {
   return ranks == 2 ? 64 * kib : direct_min_bytes;
 }
