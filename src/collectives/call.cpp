@@ -121,6 +121,11 @@ std::vector<std::string> Call::share_text(std::string_view text) {
   return texts;
 }
 
+void Call::fail() {
+  explained_ = true;
+  std::rethrow_exception(gate_.fail(transport::Lane::collective));
+}
+
 void Call::refuse(const std::string& reason) {
   explain(transport_.agree(transport::refusal, {}, {}, waiter_), cat(name_, "\n", reason));
 }

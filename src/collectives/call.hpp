@@ -108,7 +108,7 @@ class Call {
       }
     } catch (...) {
       if (explained_) throw;
-      std::rethrow_exception(gate_.fail(transport::Lane::collective));
+      fail();
     }
   }
 
@@ -146,7 +146,14 @@ class Call {
   }
   /// Votes and reduces.
   void fold(const transport::Fold& fold) {
-    require_agreement(transport_.fold(expect.ballot(), fold, waiter_));
+    transport::Verdict verdict{};
+    try {
+      verdict = transport_.fold(expect.ballot(), fold, waiter_);
+    } catch (...) {
+      // Peers may be writing to the result, which unwinding the body would free.
+      fail();
+    }
+    require_agreement(verdict);
   }
   void clear_round() {
     space.sends.clear();
@@ -165,6 +172,8 @@ class Call {
   void require_agreement(transport::Verdict verdict) {
     if (verdict != transport::Verdict::agreed) explain(verdict, {});
   }
+  /// In a catch block: closes the group, and throws once no peer can touch this call's arrays.
+  [[noreturn]] void fail();
   [[noreturn]] void refuse(const std::string& reason);
   [[noreturn]] void explain(transport::Verdict verdict, const std::string& reason);
 
@@ -172,7 +181,7 @@ class Call {
   transport::Transport& transport_;
   transport::Waiter waiter_;
   const char* name_;
-  bool explained_ = false;
+  bool explained_ = false;  // The exception in flight is the one that the caller gets.
 };
 
 }  // namespace shardwise::detail

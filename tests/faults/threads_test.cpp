@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "support/expect.hpp"
+#include "transport/waiter.hpp"
 
 namespace shardwise::test {
 namespace {
@@ -102,6 +103,38 @@ TEST(Close, FromAnotherThreadEndsAWait) {
     EXPECT_RAISES(Error, receiving.wait(), "closed");
     ended.count_down();
   });
+}
+
+/// The library reads an error's text just before it shuts peers out. At that moment, this one notes
+/// which memory a new array gets: the block of that size that was freed last.
+struct Probe : Error {
+  static constexpr std::int64_t bytes = 1 << 20;
+  static inline const void* next_block = nullptr;
+  static inline thread_local bool armed = false;
+
+  Probe() : Error("interrupted") {}
+  [[nodiscard]] const char* what() const noexcept override {
+    next_block = Array::empty({bytes}, DType::uint8).data();
+    return Error::what();
+  }
+};
+
+TEST(FailedReduction, KeepsItsResultUntilPeersAreShutOut) {
+  transport::set_interrupt_check([] {
+    if (Probe::armed) throw Probe();
+  });
+  std::latch failed(1);
+  run_threads(2, [&](Group& group) {
+    if (group.rank() == 1) return failed.wait();
+    const Array x = Array::zeros({Probe::bytes}, DType::uint8);
+    const void* const result_block = Array::empty(x.shape(), x.dtype()).data();
+    Probe::armed = true;
+    EXPECT_RAISES(Error, group.all_reduce(x), "interrupted");
+    EXPECT_NE(Probe::next_block, nullptr);
+    EXPECT_NE(Probe::next_block, result_block);
+    failed.count_down();
+  });
+  transport::set_interrupt_check(nullptr);
 }
 
 }  // namespace
