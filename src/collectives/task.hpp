@@ -4,6 +4,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <exception>
 #include <functional>
 #include <mutex>
 #include <thread>
@@ -27,10 +28,14 @@ class Task {
     return result_;
   }
 
+  /// Whether an exception is in flight that was not when the call was started.
+  [[nodiscard]] bool is_being_unwound() const { return std::uncaught_exceptions() > exceptions_; }
+
   /// Does the task's work on the waiting thread, if it can be done there.
   virtual void help() {}
 
  private:
+  int exceptions_ = std::uncaught_exceptions();
   std::atomic<bool> done_ = false;
   std::mutex mutex_;
   std::condition_variable finished_;

@@ -13,7 +13,7 @@ Work& Work::operator=(Work&& other) noexcept {
 
 Work::~Work() {
   if (!task_ || task_->done() || !group_->gate.in_own_process()) return;
-  if (std::uncaught_exceptions() > 0) group_->close();
+  if (task_->is_being_unwound()) group_->close();
   task_->await(false);
 }
 

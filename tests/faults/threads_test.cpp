@@ -50,6 +50,22 @@ TEST(RunThreads, AnExceptionIsNotHeldUpByUnfinishedWork) {
   EXPECT_RAISES(std::domain_error, run_threads(2, body), "the cause");
 }
 
+TEST(RunThreads, WorkStartedDuringUnwindingRunsToItsEnd) {
+  struct Farewell {
+    const Group& group;
+    ~Farewell() { static_cast<void>(group.start().barrier()); }
+  };
+  run_threads(2, [](Group& group) {
+    const auto leave = [&] {
+      const Farewell farewell{group};
+      if (group.rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      throw std::domain_error("leaving");
+    };
+    EXPECT_RAISES(std::domain_error, leave(), "leaving");
+    EXPECT_EQ(group.all_reduce(1), 2);
+  });
+}
+
 TEST(RunThreads, ARankThatReturnsEarlyIsNamed) {
   const auto body = [](Group& group) {
     if (group.rank() != 1) group.barrier();
