@@ -10,11 +10,11 @@ using Sending = Transfer::Sending;
 
 // Up to here a message doesn't wait for its recv. Asking first costs a round trip, which pays
 // sooner if the recv can then take the data in one pass.
-constexpr std::int64_t eager_bytes = 65536, eager_bytes_if_pullable = 16384;
+constexpr std::int64_t eager_bytes = 65536, eager_bytes_if_pullable = 8192;
 
 // The reader copies one packet out while the writer copies the next in.
 std::int64_t packet_data_bytes(std::int64_t total, std::int64_t room) {
-  return std::min(std::max<std::int64_t>(total / 4 / 1024 * 1024, 4096), room / 64 * 64);
+  return std::min(std::max<std::int64_t>(total / 8 / 1024 * 1024, 8192), room / 64 * 64);
 }
 
 }  // namespace
@@ -138,7 +138,7 @@ bool Mailbox::push_data(Transfer& transfer) {
   if (at == nullptr) return false;
   const Packet packet{.kind = Packet::Kind::data, .id = transfer.id};
   std::memcpy(at, &packet, sizeof packet);
-  kernels::pack(at + Packet::data_offset, transfer.data, transfer.sent, bytes);
+  wire_.fill(at + Packet::data_offset, transfer.data, transfer.sent, bytes);
   wire_.commit(transfer.to);
   transfer.sent += bytes;
   if (transfer.sent == total) transfer.sending = Sending::done;

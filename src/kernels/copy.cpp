@@ -209,8 +209,21 @@ void copy_through_buffer(const Region& to, const Region& from, std::int64_t offs
 
 }  // namespace
 
-void pack_strided(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes) {
-  move_range<true>(from, offset, to, bytes, Store::cached);
+void pack_strided(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes,
+                  Store store) {
+  if (store == Store::streaming && from.run < streaming_min_run) {
+    // Short runs are gathered in the cache first, so that whole lines can be streamed.
+    alignas(64) std::array<std::byte, 4096> buffer;
+    for (std::int64_t done = 0, size = 0; done < bytes; done += size) {
+      const auto misalignment =
+          static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(to + done) % 64);
+      size = std::min(bytes - done, std::ssize(buffer) - misalignment);
+      move_range<true>(from, offset + done, buffer.data(), size, Store::cached);
+      write_bytes(to + done, buffer.data(), size, store);
+    }
+    return table().fence();
+  }
+  move_range<true>(from, offset, to, bytes, store);
 }
 
 void unpack_strided(const Region& to, std::int64_t offset, const std::byte* from,
@@ -224,7 +237,8 @@ void copy(const Region& to, const Region& from, std::int64_t offset, std::int64_
   if (from.contiguous()) {
     unpack(to, offset, from.data + offset, bytes, store);
   } else if (to.contiguous()) {
-    move_range<true>(from, offset, to.data + offset, bytes, store);
+    pack_strided(to.data + offset, from, offset, bytes,
+                 from.rows != nullptr || from.run >= streaming_min_run ? store : Store::cached);
   } else if (std::min(to.run, from.run) >= 128) {
     copy_run_by_run(to, from, offset, bytes, store);
   } else {

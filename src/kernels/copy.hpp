@@ -26,16 +26,18 @@ inline void copy_bytes(std::byte* to, const std::byte* from, std::int64_t bytes)
   }
 }
 
-void pack_strided(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes);
+void pack_strided(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes,
+                  Store store);
 void unpack_strided(const Region& to, std::int64_t offset, const std::byte* from,
                     std::int64_t bytes, Store store);
 
 /// Copies `bytes` of a region, from `offset` on, into a buffer. A range may split an element.
-inline void pack(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes) {
-  if (from.contiguous()) {
+inline void pack(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes,
+                 Store store = Store::cached) {
+  if (from.contiguous() && store == Store::cached) {
     copy_bytes(to, from.data + offset, bytes);
   } else {
-    pack_strided(to, from, offset, bytes);
+    pack_strided(to, from, offset, bytes, store);
   }
 }
 

@@ -97,6 +97,9 @@ class Wire {
   [[nodiscard]] virtual std::int64_t max_packet_bytes() const = 0;
   /// Room for one packet, or null while the receiver is behind. `commit` sends it.
   virtual std::byte* reserve(int to, std::int64_t bytes) = 0;
+  virtual void fill(std::byte* at, const Region& data, std::int64_t offset, std::int64_t bytes) {
+    kernels::pack(at, data, offset, bytes);
+  }
   virtual void commit(int to) = 0;
   /// The oldest packet from a rank, or none. It stays until `pop`.
   virtual std::span<const std::byte> peek(int from) = 0;

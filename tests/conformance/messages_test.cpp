@@ -57,7 +57,7 @@ GROUP_TEST(Messages, SizesAroundEachThresholdGoRoundARing) {
 }
 
 GROUP_TEST(Messages, SmallOnesDoNotWaitForTheirRecv) {
-  const std::vector<char> x(16 * 1024 - 1, static_cast<char>(group.rank()));
+  const std::vector<char> x(8 * 1024, static_cast<char>(group.rank()));
   group.send(x, next(group));
   group.barrier();
   EXPECT_EQ(group.recv(previous(group)).to_vector<char>(),

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "transport/shm/member.hpp"
+#include "transport/shm/stager.hpp"
 
 namespace shardwise::transport::shm {
 
@@ -15,6 +16,9 @@ class Channels final : public Wire {
     return member_.board.channel_ring_bytes() / 4;
   }
   std::byte* reserve(int to, std::int64_t bytes) override;
+  void fill(std::byte* at, const Region& data, std::int64_t offset, std::int64_t bytes) override {
+    stager_.pack(at, data, offset, bytes);
+  }
   void commit(int to) override;
   std::span<const std::byte> peek(int from) override;
   void pop(int from) override;
@@ -38,6 +42,7 @@ class Channels final : public Wire {
 
   Member& member_;
   std::vector<Ends> ends_;
+  Stager stager_;
   Channel::Cell draft_{};  // As with a post, the polled line is written at once.
   std::int64_t reserved_end_ = 0;
   std::atomic<std::uint32_t> to_wake_ = 0;

@@ -43,7 +43,9 @@ Verdict Folder::run(Ballot ballot, const Fold& fold, Waiter& waiter) {
   member_.open_vote();
   member_.draft().ballot = ballot;
   member_.draft().note_bytes = 0;
-  cut_parts(can_spread() && in_.bytes >= share_min_bytes(member_.size));
+  // When one of two ranks reduces, the other only stages, and the two halves of the work overlap.
+  const bool is_one_way = fold.kind == Kind::root && member_.size == 2;
+  cut_parts(can_spread() && !is_one_way && in_.bytes >= share_min_bytes(member_.size));
   if (in_.bytes < direct_min_bytes) return run_small(waiter);
 
   for (int rank = 0; rank < member_.size; ++rank) {
@@ -253,8 +255,8 @@ bool Folder::stage() {
     const Part& part = parts_[index];
     const bool for_others = parts_.size() > 1 ? index != own_ : readers() > 0;
     if (!for_others && part.region->contiguous()) continue;
-    kernels::pack(cell(member_.rank, step, index), *part.region, part.offset + step * piece_,
-                  piece_bytes(part, step));
+    stager_.pack(cell(member_.rank, step, index), *part.region, part.offset + step * piece_,
+                 piece_bytes(part, step));
   }
   publish(&Status::staged, step + 1);
   return true;

@@ -12,6 +12,7 @@
 
 #include "memory/pages.hpp"
 #include "transport/shm/member.hpp"
+#include "transport/shm/stager.hpp"
 
 namespace shardwise::transport::shm {
 
@@ -82,6 +83,7 @@ class Folder final : public Awaited {
   std::vector<const std::byte*> inputs_;
   std::vector<std::byte*> outputs_;
   memory::Scratch scratch_;
+  Stager stager_;
 
   int own_ = 0;           // The part that this rank combines.
   bool spreads_ = false;  // Owners' results go to other ranks.

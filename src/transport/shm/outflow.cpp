@@ -129,7 +129,7 @@ bool Outflow::stage() {
     staged_ = std::max(staged_, parcel.begin);
     const Region& data = parcel.sends[send_].data;
     const std::int64_t bytes = std::min(stop - staged_, data.bytes - send_offset_);
-    kernels::pack(ring + staged_ % ring_bytes, data, send_offset_, bytes);
+    stager_.pack(ring + staged_ % ring_bytes, data, send_offset_, bytes);
     staged_ += bytes;
     send_offset_ += bytes;
     if (send_offset_ == data.bytes) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "transport/shm/member.hpp"
+#include "transport/shm/stager.hpp"
 
 namespace shardwise::transport::shm {
 
@@ -61,6 +62,7 @@ class Outflow {
 
   Member& member_;
   Traffic& traffic_;
+  Stager stager_;
   std::vector<Parcel> parcels_;
   std::int64_t end_ = 0, staged_ = 0, freed_ = 0, step_ = 0;   // Of the stream.
   std::size_t staging_ = 0, reclaiming_ = 0, confirming_ = 0;  // Parcels.
