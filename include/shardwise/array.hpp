@@ -60,28 +60,34 @@ class Input : public View {
   Input() = default;
   Input(const View& view, std::shared_ptr<const void> owner = {}) noexcept
       : View(view), owner_(std::move(owner)) {}
+  Input(const MutableView& view, std::shared_ptr<const void> owner = {}) noexcept
+      : View(view), owner_(std::move(owner)), writable_(true) {}
   Input(const Array& array) noexcept : Input(array, array.owner()) {}
 
   template <ElementRange R>
   requires std::ranges::borrowed_range<R> Input(R&& range)
-  noexcept : View(range) {}
+  noexcept : View(range), writable_(WritableRange<R>) {}
 
   template <Element T>
   Input(std::vector<T>&& values)
-      : Input(adopt(std::make_shared<const std::vector<T>>(std::move(values)))) {}
+      : Input(adopt(std::make_shared<std::vector<T>>(std::move(values)))) {}
 
   template <Scalar T>
   Input(T value) : Input(Array::copy_of(view(&value, {}))) {}
 
   [[nodiscard]] const std::shared_ptr<const void>& owner() const noexcept { return owner_; }
 
+  /// Whether it was made from something that can be written.
+  [[nodiscard]] bool is_writable() const noexcept { return writable_; }
+
  private:
   template <class R>
   static Input adopt(const std::shared_ptr<R>& range) {
-    return Input(View(*range), range);
+    return Input(MutableView(*range), range);
   }
 
   std::shared_ptr<const void> owner_;
+  bool writable_ = false;
 };
 
 }  // namespace shardwise

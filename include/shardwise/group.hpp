@@ -8,6 +8,7 @@
 
 #include "shardwise/error.hpp"
 #include "shardwise/options.hpp"
+#include "shardwise/route.hpp"
 #include "shardwise/work.hpp"
 
 namespace shardwise {
@@ -63,6 +64,21 @@ class Group {
   /// Splits `x` along `split_axis` and sends part r to rank r, which joins what it gets along
   /// `concat_axis`, lowest rank first. The parts that a rank gets may differ on that axis alone.
   Array all_to_all(const View& x, const AllToAllOptions& options = {}) const;
+
+  /// Sums the ranks' parts, joined along `axis`, over that axis, and gives every rank the result.
+  /// Its bits depend on the joined array alone, and not on how many ranks hold it or where it's
+  /// cut.
+  Array sum(const View& x, const SumOptions& options = {}) const;
+  /// Adds row i of `values` to row `index[i]` of a global array of zeros, exactly, and returns this
+  /// rank's rows of it. Each rank owns `n_local` rows, in rank order.
+  Array sum_by_index(const View& values, const View& index, std::int64_t n_local,
+                     const SumByIndexOptions& options = {}) const;
+
+  /// Plans to send row i to rank `destinations[i]`, or if it is a row of k ranks, to each of them.
+  [[nodiscard]] Route route(const View& destinations, const RouteOptions& options = {}) const;
+  /// Plans to send each rank the listed rows of this rank's `n_rows`. Rows may repeat.
+  [[nodiscard]] Route route_indices(
+      std::int64_t n_rows, const std::vector<std::vector<std::int64_t>>& rows_for_each_rank) const;
 
   /// Returns once every rank has called it.
   void barrier() const;
@@ -131,5 +147,12 @@ class Group {
 
   std::shared_ptr<detail::GroupState> state_;
 };
+
+/// Plans a route and applies it once.
+template <class Rows>
+[[nodiscard]] auto reshard_by_destination(const Rows& x, const View& destinations,
+                                          const Group& group, const RouteOptions& options = {}) {
+  return group.route(destinations, options)(x);
+}
 
 }  // namespace shardwise

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "shardwise/array.hpp"
@@ -71,6 +72,21 @@ struct AllToAllOptions {
   int split_axis = 0;
   int concat_axis = 0;
   std::vector<std::int64_t> sizes = {};  ///< What this rank sends to each rank.
+  Output out = {};
+};
+
+enum class SumMethod : std::uint8_t {
+  exact,  ///< The real sum, rounded once. The order of the terms doesn't matter.
+  tree,   ///< The fixed tree over global indices. As quick as a plain sum.
+};
+
+struct SumOptions {
+  std::optional<int> axis = 0;  ///< With none, all elements: the parts' row-major orders, joined.
+  SumMethod method = SumMethod::exact;
+  Output out = {};
+};
+
+struct SumByIndexOptions {
   Output out = {};
 };
 

@@ -24,7 +24,8 @@ class Dims {
 
   /// These three throw ArgumentError beyond `max_ndim` entries.
   Dims(std::span<const std::int64_t> values);
-  Dims(const std::vector<std::int64_t>& values) : Dims(std::span(values)) {}
+  template <std::same_as<std::vector<std::int64_t>> Vector>
+  Dims(const Vector& values) : Dims(std::span(values)) {}
   void push_back(std::int64_t value);
 
   [[nodiscard]] constexpr int size() const noexcept { return size_; }

@@ -16,8 +16,8 @@ struct Access;
 /// A call in progress, on a library thread. It holds the call's Arrays; memory that the call only
 /// borrows must stay alive, and no input or `out` may be touched, until it is done.
 ///
-/// Dropping an unfinished Work waits for it. If an exception is in flight, that closes the group
-/// instead, so that the exception is not held up.
+/// Dropping an unfinished Work waits for it, and discards its error. If an exception thrown since
+/// its start is in flight, that closes the group instead, so that the exception is not held up.
 class [[nodiscard]] Work {
  public:
   Work() = default;
@@ -29,6 +29,8 @@ class [[nodiscard]] Work {
   [[nodiscard]] bool done() const;
   /// Blocks, then returns what the blocking call would have returned, or throws its error.
   Array wait();
+  /// Likewise, for a call that gives several arrays.
+  std::vector<Array> wait_all();
 
  private:
   friend struct detail::Access;
@@ -51,6 +53,9 @@ class Starter {
   Work reduce_scatter(const Input& x, const ReduceScatterOptions& options = {}) const;
   Work all_to_all(const Input& x, const AllToAllOptions& options = {}) const;
   Work barrier() const;
+  Work sum(const Input& x, const SumOptions& options = {}) const;
+  Work sum_by_index(const Input& values, const Input& index, std::int64_t n_local,
+                    const SumByIndexOptions& options = {}) const;
 
   Work send(const Input& x, int to, const SendOptions& options = {}) const;
   Work recv(int source, const RecvOptions& options = {}) const;

@@ -104,6 +104,15 @@ Array Call::result(const Output& out, DType dtype, const Shape& shape) {
   return out;
 }
 
+void Call::complete_uncounted() {
+  transport::Traffic& traffic = transport_.traffic(transport::Lane::collective);
+  const std::array counters = {&traffic.sent, &traffic.received, &traffic.staged, &traffic.direct};
+  std::array<std::int64_t, counters.size()> before{};
+  std::ranges::transform(counters, before.begin(), &transport::Counter::get);
+  complete();
+  for (std::size_t i = 0; i < counters.size(); ++i) *counters[i] += before[i] - counters[i]->get();
+}
+
 std::vector<std::string> Call::share_text(std::string_view text) {
   // A full note means that more follows.
   std::vector<std::string> texts(size);

@@ -13,7 +13,7 @@
 #include "core/checks.hpp"
 #include "core/digest.hpp"
 #include "memory/pages.hpp"
-#include "shardwise/array.hpp"
+#include "shardwise/options.hpp"
 #include "transport/waiter.hpp"
 
 namespace shardwise::detail {
@@ -36,6 +36,11 @@ struct Workspace {
   } sizes;
   memory::Scratch input_memory;
   View input_copy;
+  std::vector<View> views;
+  View global_array;  ///< Stands for a sharded array in a signature.
+  memory::Scratch staging, totals;
+  std::vector<bool> seen;
+  ReduceScatterOptions scattering;
   std::int64_t calls = 0;
 };
 
@@ -56,9 +61,11 @@ class Signature {
     digest_ << values;
     add({Field::Kind::numbers, name, values.data(), std::ssize(values)});
   }
-  void text(std::string_view words) {
-    digest_ << words;
-    add({Field::Kind::text, nullptr, words.data(), std::ssize(words)});
+  void text(std::string_view words) { summary(words, (Digest() << words).value()); }
+  /// Something whose digest is known already.
+  void summary(std::string_view words, std::uint64_t digest, const char* name = nullptr) {
+    digest_ << digest;
+    add({Field::Kind::text, name, words.data(), std::ssize(words)});
   }
   void number(const char* name, std::int64_t value) {
     digest_ << value;
@@ -112,6 +119,8 @@ class Call {
     }
   }
 
+  [[nodiscard]] const char* name() const { return name_; }
+
   /// `x`, or a copy of it if `out` may overlap it.
   const View& apart_from(const View& out, const View& x);
   /// `out` if there is one, which must fit; else a new array.
@@ -124,7 +133,8 @@ class Call {
   /// Returns if all ranks agree, else throws. If all ranks see a reason in the notes, they may
   /// vote again in place of completing; the sends then set out again.
   void vote(transport::Note note = {}) {
-    require_agreement(transport_.agree(expect.ballot(), note, space.sends, waiter_));
+    require_agreement(
+        guard([&] { return transport_.agree(expect.ballot(), note, space.sends, waiter_); }));
   }
   template <class T>
   void vote_with(const T& note) {
@@ -141,19 +151,14 @@ class Call {
 
   /// Moves the data, and clears the lists for another round.
   void complete() {
-    transport_.complete(space.recvs, space.copies, waiter_);
+    guard([&] { transport_.complete(space.recvs, space.copies, waiter_); });
     clear_round();
   }
+  /// Likewise, for counts and the like, which `stats` leaves out.
+  void complete_uncounted();
   /// Votes and reduces.
   void fold(const transport::Fold& fold) {
-    transport::Verdict verdict{};
-    try {
-      verdict = transport_.fold(expect.ballot(), fold, waiter_);
-    } catch (...) {
-      // Peers may be writing to the result, which unwinding the body would free.
-      fail();
-    }
-    require_agreement(verdict);
+    require_agreement(guard([&] { return transport_.fold(expect.ballot(), fold, waiter_); }));
   }
   void clear_round() {
     space.sends.clear();
@@ -169,6 +174,16 @@ class Call {
   }
 
  private:
+  /// Peers may be in the body's own buffers, which unwinding would free, so it fails here first.
+  template <class Step>
+  auto guard(Step step) -> decltype(step()) {
+    try {
+      return step();
+    } catch (...) {
+      fail();
+    }
+  }
+
   void require_agreement(transport::Verdict verdict) {
     if (verdict != transport::Verdict::agreed) explain(verdict, {});
   }

@@ -26,6 +26,15 @@ inline Array barrier(Call& call) {
 
 // Pieces that they share.
 
+/// What other ranks learn of the root's array.
+struct Announced {
+  DType dtype;
+  Shape shape;
+};
+
+/// A round of its own.
+Announced learn_from_root(Call& call, const View& x, int root);
+
 /// Calls `visit(peer)` for every other rank, starting from the next, so that no rank is everyone's
 /// first.
 template <class Visit>

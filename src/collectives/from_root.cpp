@@ -31,11 +31,6 @@ struct RootNote {
   }
 };
 
-struct Layout {
-  DType dtype;
-  Shape shape;
-};
-
 bool expect_root(Call& call, const View& x, int root) {
   require_rank(root, call.size, "root");
   call.expect.number("root", root);
@@ -43,11 +38,11 @@ bool expect_root(Call& call, const View& x, int root) {
   return call.rank == root;
 }
 
-Layout vote_and_learn(Call& call, RootNote& note, const View& x, int root) {
+Announced vote_and_learn(Call& call, RootNote& note, const View& x, int root) {
   if (call.rank == root) note.describe(x);
   call.vote(note.bytes());
   const auto head = call.note_as<RootNote::Head>(root);
-  Layout layout{
+  Announced layout{
       dtype_from_code(head.code, head.itemsize),
       std::span(reinterpret_cast<const std::int64_t*>(call.note(root).data() + sizeof head),
                 head.ndim)};
@@ -79,7 +74,7 @@ std::span<const Range> learn_sizes(Call& call, std::int64_t extent, const Scatte
   const Region data(sizes.data(), std::ssize(sizes) * 8);
   call.rank == options.root ? call.send(transport::everyone, data) : call.recv(options.root, data);
   call.vote();
-  call.complete();
+  call.complete_uncounted();
   if (!options.sizes.empty() && options.sizes != sizes) {
     reject("sizes ", options.sizes, " differ from the root's ", sizes);
   }
@@ -88,6 +83,14 @@ std::span<const Range> learn_sizes(Call& call, std::int64_t extent, const Scatte
 
 }  // namespace
 
+Announced learn_from_root(Call& call, const View& x, int root) {
+  expect_root(call, x, root);
+  RootNote note;
+  const Announced layout = vote_and_learn(call, note, x, root);
+  call.complete();
+  return layout;
+}
+
 Array broadcast(Call& call, const View& x, const BroadcastOptions& options) {
   const bool is_root = expect_root(call, x, options.root);
   RootNote note;
@@ -95,7 +98,7 @@ Array broadcast(Call& call, const View& x, const BroadcastOptions& options) {
   const bool in_place = is_root && same_elements(x, options.out);
   const Region data = is_root ? Region(in_place ? x : call.apart_from(options.out, x)) : Region();
   if (is_root) call.send(transport::everyone, data);
-  const Layout layout = vote_and_learn(call, note, x, options.root);
+  const Announced layout = vote_and_learn(call, note, x, options.root);
 
   Array result = claimed_result(call, options.out, layout.dtype,
                                 [&](int) -> const Shape& { return layout.shape; });
@@ -117,7 +120,7 @@ Array scatter(Call& call, const View& x, const ScatterOptions& options) {
     const auto parts = split_extent(call, x.shape()[axis], options.sizes);
     if (!note.head.has_sizes) send_parts(call, in, axis, parts);
   }
-  const Layout layout = vote_and_learn(call, note, x, options.root);
+  const Announced layout = vote_and_learn(call, note, x, options.root);
 
   const bool plain = splits_plainly(call, note.head.axis);
   const int axis = require_axis(options.axis, layout.shape);

@@ -73,7 +73,7 @@ void swap_sizes(Call& call, std::span<const Range> parts) {
     call.recv(peer, Region(&sizes_in[peer], 8));
   });
   call.vote();
-  call.complete();
+  call.complete_uncounted();
 }
 
 }  // namespace

@@ -34,6 +34,9 @@ class Task {
   /// Does the task's work on the waiting thread, if it can be done there.
   virtual void help() {}
 
+  /// Set by whoever starts a call that gives several arrays; filled by the time that it is done.
+  std::shared_ptr<const std::vector<Array>> several;
+
  private:
   int exceptions_ = std::uncaught_exceptions();
   std::atomic<bool> done_ = false;

@@ -29,4 +29,10 @@ Array Work::wait() {
   return task_->outcome();
 }
 
+std::vector<Array> Work::wait_all() {
+  const Array first = wait();
+  if (task_->several) return *task_->several;
+  return first ? std::vector{first} : std::vector<Array>();
+}
+
 }  // namespace shardwise

@@ -1,0 +1,177 @@
+// Makes a route: sorts this rank's rows by destination, and tells each rank what to expect.
+#include "collectives/route_plan.hpp"
+
+#include <utility>
+
+#include "collectives/collectives.hpp"
+#include "core/dtypes.hpp"
+
+namespace shardwise::detail {
+namespace {
+
+/// Reads destinations of one integer type, in row-major order.
+template <class Int>
+class Destinations {
+ public:
+  Destinations(const View& view, const RouteOptions& options, int ranks)
+      : view_(view),
+        ranks_(ranks),
+        drops_(options.drop && std::in_range<Int>(*options.drop)),
+        drop_(static_cast<Int>(options.drop.value_or(0))) {}
+
+  /// Calls `visit(row, rank)` for each entry of these rows; `ranks` stands for one that is dropped.
+  template <class Visit>
+  void each(Range rows, Visit visit) const {
+    const auto* const first = static_cast<const std::byte*>(view_.data());
+    const std::int64_t stride = view_.strides()[0];
+    if (view_.ndim() == 1) {
+      for (std::int64_t row = rows.begin; row < rows.end; ++row)
+        visit(row, at(first + row * stride, row));
+      return;
+    }
+    for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+      for (std::int64_t k = 0; k < view_.shape()[1]; ++k) {
+        visit(row, at(first + row * stride + k * view_.strides()[1], row));
+      }
+    }
+  }
+
+ private:
+  std::uint64_t at(const std::byte* address, std::int64_t row) const {
+    Int value;
+    std::memcpy(&value, address, sizeof value);
+    if (drops_ && value == drop_) return ranks_;
+    if (std::cmp_less(value, 0) || std::cmp_greater_equal(value, ranks_)) [[unlikely]] {
+      reject("row ", std::int64_t{row}, " has destination ", std::to_string(value),
+             ", which is not a rank of this group of ", ranks_);
+    }
+    return static_cast<std::make_unsigned_t<Int>>(value);
+  }
+
+  const View& view_;
+  const std::uint64_t ranks_;
+  const bool drops_;
+  const Int drop_;
+};
+
+void allocate_send_rows(RoutePlan& plan) {
+  Range entries;
+  for (const std::int64_t count : plan.send_counts) {
+    plan.sent.push_back(entries = {entries.end, entries.end + count});
+  }
+  plan.row_memory = Array::empty({entries.end}, DType::int64);
+  plan.send_rows = plan.row_memory.span<std::int64_t>();
+}
+
+// A counting sort, which is stable.
+template <class Int>
+void sort_rows(RoutePlan& plan, const View& view, const RouteOptions& options, int ranks) {
+  const Destinations<Int> destinations(view, options, ranks);
+  // Most rows have one destination, and four tallies keep its increments from waiting on each
+  // other.
+  std::vector<std::array<std::int64_t, 4>> tallies(ranks + 1);
+  destinations.each({0, plan.rows}, [tally = tallies.data()](std::int64_t row, std::uint64_t to) {
+    ++tally[to][row & 3];
+  });
+  for (int to = 0; to < ranks; ++to) {
+    plan.send_counts.push_back(tallies[to][0] + tallies[to][1] + tallies[to][2] + tallies[to][3]);
+  }
+  allocate_send_rows(plan);
+  std::vector<std::int64_t*> ends;
+  for (const Range entries : plan.sent) ends.push_back(plan.send_rows.data() + entries.begin);
+  destinations.each({0, plan.rows}, [next = ends.data(), dropped = ends.size()](std::int64_t row,
+                                                                                std::uint64_t to) {
+    if (to != dropped) *next[to]++ = row;
+  });
+}
+
+auto row_sorter(DType dtype) {
+  // clang-format off
+  switch (dtype.code()) {
+    case Code::int8: return sort_rows<std::int8_t>;
+    case Code::int16: return sort_rows<std::int16_t>;
+    case Code::int32: return sort_rows<std::int32_t>;
+    case Code::int64: return sort_rows<std::int64_t>;
+    case Code::uint8: return sort_rows<std::uint8_t>;
+    case Code::uint16: return sort_rows<std::uint16_t>;
+    case Code::uint32: return sort_rows<std::uint32_t>;
+    case Code::uint64: return sort_rows<std::uint64_t>;
+    default: reject("destinations must be integers, not ", dtype);
+  }
+  // clang-format on
+}
+
+std::shared_ptr<const RoutePlan> announce(Call& call, std::shared_ptr<RoutePlan> plan) {
+  struct Totals {
+    std::int64_t sent, may_repeat;
+  };
+  std::vector<Range> theirs = plan->sent;
+  each_peer(call, [&](int peer) {
+    call.send(peer, Region(&plan->sent[peer], sizeof(Range)));
+    call.recv(peer, Region(&theirs[peer], sizeof(Range)));
+  });
+  call.vote_with(Totals{std::ssize(plan->send_rows), plan->may_repeat ? 1 : 0});
+  for (int rank = 0; rank < call.size; ++rank) {
+    const auto totals = call.note_as<Totals>(rank);
+    plan->most_sent = std::max(plan->most_sent, totals.sent);
+    plan->may_repeat = plan->may_repeat || totals.may_repeat != 0;
+  }
+  call.complete_uncounted();
+  for (const Range entries : theirs) {
+    plan->recv_counts.push_back(entries.size());
+    plan->source_begins.push_back(entries.begin);
+    plan->received.push_back({plan->rows_received, plan->rows_received + entries.size()});
+    plan->rows_received += entries.size();
+  }
+  plan->id = call.space.calls;
+  return plan;
+}
+
+}  // namespace
+
+const std::vector<std::int64_t>& RoutePlan::copies() const {
+  std::call_once(counted_, [&] {
+    copies_.assign(rows, 0);
+    for (const std::int64_t row : send_rows) ++copies_[row];
+  });
+  return copies_;
+}
+
+std::shared_ptr<const RoutePlan> plan_route(Call& call, const View& destinations,
+                                            const RouteOptions& options) {
+  require_array(destinations, "destinations");
+  if (destinations.ndim() != 1 && destinations.ndim() != 2) {
+    reject("destinations must have shape (n,) or (n, k), not ", destinations.shape());
+  }
+  auto plan = std::make_shared<RoutePlan>();
+  plan->rows = destinations.shape()[0];
+  plan->may_repeat = destinations.size() > plan->rows;
+  row_sorter(destinations.dtype())(*plan, destinations, options, call.size);
+  return announce(call, std::move(plan));
+}
+
+std::shared_ptr<const RoutePlan> plan_route_indices(
+    Call& call, std::int64_t rows,
+    const std::vector<std::vector<std::int64_t>>& rows_for_each_rank) {
+  if (rows < 0) reject("n_rows ", rows, " is negative");
+  if (std::ssize(rows_for_each_rank) != call.size) {
+    reject("there are ", rows_for_each_rank.size(), " lists of rows, but the group has ", call.size,
+           " ranks");
+  }
+  auto plan = std::make_shared<RoutePlan>();
+  plan->rows = rows;
+  plan->may_repeat = true;
+  for (const auto& list : rows_for_each_rank) plan->send_counts.push_back(std::ssize(list));
+  allocate_send_rows(*plan);
+  auto entry = plan->send_rows.begin();
+  for (int to = 0; to < call.size; ++to) {
+    for (const std::int64_t row : rows_for_each_rank[to]) {
+      if (row < 0 || row >= rows)
+        reject("row ", row, ", for rank ", to, ", is not one of the ", rows, " rows");
+      *entry++ = row;
+    }
+  }
+  return announce(call, std::move(plan));
+}
+
+}  // namespace shardwise::detail

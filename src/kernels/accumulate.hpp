@@ -1,0 +1,41 @@
+// Combines contributions into totals one after another, as the adjoints of routes and halos do.
+#pragma once
+
+#include "kernels/combine.hpp"
+
+namespace shardwise::kernels {
+
+/// Totals have the reduction's accumulator dtype; contributions and results have its dtype.
+/// It holds this thread in the standard floating-point mode while it lives.
+class Accumulator {
+ public:
+  explicit Accumulator(const Reduction& reduction);
+
+  /// Whether totals are wider than contributions.
+  [[nodiscard]] bool widens() const { return widens_; }
+
+  /// total = value, over the `bytes` of a contribution.
+  void begin(std::byte* total, const std::byte* value, std::int64_t bytes) const;
+  /// total = total op value.
+  void add(std::byte* total, const std::byte* value, std::int64_t bytes) const;
+  /// Gives the result of `count` contributions. It may be in place, unless totals are wider.
+  void finish(std::byte* result, std::byte* total, std::int64_t bytes, std::int64_t count) const;
+
+  /// The same on strided data, for ops other than mean.
+  void begin(const Region& totals, const Region& values) const;
+  void add(const Region& totals, const Region& values) const;
+  void finish(const Region& results, const Region& totals) const;
+
+ private:
+  template <class Step>
+  void each_block(std::int64_t bytes, Step step) const;
+
+  StandardFloatMode mode_;
+  Reduction reduction_;
+  bool widens_;
+  std::int64_t scale_;
+  PairLoop pair_;
+  HalfLoops half_;
+};
+
+}  // namespace shardwise::kernels

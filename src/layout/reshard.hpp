@@ -1,0 +1,38 @@
+// Plans a reshard by intersecting boxes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "layout/layout.hpp"
+
+namespace shardwise::layout {
+
+struct Move {
+  int peer;
+  Box box;  ///< In global indices.
+};
+
+/// One rank's part in a reshard. A pair of ranks has at most one move each way.
+struct Moves {
+  std::vector<Move> sends, recvs;
+  std::optional<Box> kept;  ///< What the rank has already.
+};
+
+/// `from` is not partial. Every rank gets just what it lacks, and replicas take turns to send.
+/// Time and memory grow in step with the number of ranks.
+Moves plan_moves(const Layout& from, const Layout& to, int rank);
+
+/// How a partial array is summed on the way to another layout: by a reduce_scatter along `axis`
+/// among the ranks of the partial mesh axes, or without an axis, by an all_reduce.
+struct Summation {
+  Layout summed;
+  std::optional<int> axis;
+};
+Summation plan_summation(const Layout& from, const Layout& to);
+
+/// Who sends what to whom, in at most about `max_lines` lines. `from` may be partial.
+std::string describe_reshard(const Layout& from, const Layout& to, int max_lines = 64);
+
+}  // namespace shardwise::layout

@@ -1,0 +1,156 @@
+// Halo exchange, and its adjoint.
+#include "kernels/accumulate.hpp"
+#include "layout/ghosts.hpp"
+#include "sharded/sharding.hpp"
+
+namespace shardwise {
+
+struct detail::HaloPlan : layout::Ghosts {
+  std::int64_t id;  // The number of the call that made it, and so the same on all ranks.
+  DType dtype;
+};
+
+namespace {
+
+using detail::Call;
+using detail::HaloPlan;
+
+constexpr detail::CallName exchange_name = "halo.exchange", accumulate_name = "halo.accumulate";
+
+Region cells(const View& padded, const layout::Move& move) {
+  return {padded, move.box.corner, move.box.shape};
+}
+
+void require_padded(const HaloPlan& plan, const View& padded) {
+  if (padded && padded.shape() == plan.padded) return;
+  reject("the padded array is ", padded, ", but this rank's has shape ", plan.padded);
+}
+
+void expect_padded(Call& call, const HaloPlan& plan, const View& padded) {
+  require_writable(padded, "the padded array");
+  require_padded(plan, padded);
+  call.space.global_array = View(nullptr, padded.dtype(), {});
+  call.expect.array(call.space.global_array);
+  call.expect.number("plan", plan.id);
+}
+
+// Sends from one list's boxes, and receives the other's into what `destination` gives.
+template <class Destination>
+void swap_cells(Call& call, const View& padded, const std::vector<layout::Move>& outgoing,
+                const std::vector<layout::Move>& incoming, Destination destination) {
+  auto own = std::ranges::find(outgoing, call.rank, &layout::Move::peer);
+  for (const layout::Move& move : outgoing) {
+    if (move.peer != call.rank) call.send(move.peer, cells(padded, move));
+  }
+  for (const layout::Move& move : incoming) {
+    move.peer != call.rank ? call.recv(move.peer, destination(move))
+                           : call.copy(destination(move), cells(padded, *own++));
+  }
+  call.vote();
+  call.complete();
+}
+
+Array exchange_ghosts(Call& call, const HaloPlan& plan, const Output& padded) {
+  expect_padded(call, plan, padded);
+  swap_cells(call, padded, plan.owned, plan.ghosts,
+             [&](const layout::Move& move) { return cells(padded, move); });
+  return padded;
+}
+
+Array accumulate_ghosts(Call& call, const HaloPlan& plan, const Output& padded) {
+  expect_padded(call, plan, padded);
+  const kernels::Reduction reduction{padded.dtype()};
+  call.expect.reduction(reduction);
+  std::int64_t bytes = 0;
+  for (const layout::Move& move : plan.owned)
+    bytes += move.box.elements() * padded.dtype().itemsize();
+  std::byte* const arrived = call.space.staging.get(bytes);
+  std::byte* next = arrived;
+  const auto take = [&](const layout::Move& move) {
+    const Region region(next, move.box.elements() * padded.dtype().itemsize());
+    next += region.bytes;
+    return region;
+  };
+  swap_cells(call, padded, plan.ghosts, plan.owned, take);
+
+  // Only the cells near the edges of the wide array are ever touched.
+  const kernels::Accumulator accumulator(reduction);
+  const DType wide = reduction.accumulator();
+  const View totals =
+      accumulator.widens()
+          ? View(call.space.totals.get(require_bytes(plan.padded, wide)), wide, plan.padded)
+          : View(padded);
+  for (const layout::Move& move : plan.owned) {
+    if (accumulator.widens()) accumulator.begin(cells(totals, move), cells(padded, move));
+  }
+  next = arrived;
+  for (const layout::Move& move : plan.owned) accumulator.add(cells(totals, move), take(move));
+  for (const layout::Move& move : plan.owned) {
+    if (accumulator.widens()) accumulator.finish(cells(padded, move), cells(totals, move));
+  }
+  return padded;
+}
+
+}  // namespace
+
+Halo ShardedArray::halo(const HaloOptions& options) const {
+  Halo halo;
+  halo.group_ = detail::Access::state(mesh_.group());
+  halo.plan_ = halo.group_->run("halo", [&](Call& call) {
+    expect_array(call, *this);
+    auto plan = std::make_shared<const HaloPlan>(
+        HaloPlan{plan_ghosts(*layout_, options, call.rank), call.space.calls, dtype()});
+    call.expect.numbers("width", plan->widths);
+    call.expect.numbers("periodic", plan->periodic);
+    call.expect.number("corners", options.corners ? 1 : 0);
+    call.vote();
+    call.complete();
+    return plan;
+  });
+  return halo;
+}
+
+const Shape& Halo::shape() const noexcept { return plan_->padded; }
+const Dims& Halo::origin() const noexcept { return plan_->interior.corner; }
+Array Halo::empty() const { return empty(plan_->dtype); }
+Array Halo::empty(DType dtype) const { return Array::zeros(plan_->padded, dtype); }
+
+Array Halo::interior(const Output& padded) const {
+  require_padded(*plan_, padded);
+  const auto& [corner, extents] = plan_->interior;
+  Array part = padded;
+  for (int axis = 0; axis < part.ndim(); ++axis)
+    part = part.slice(axis, corner[axis], corner[axis] + extents[axis]);
+  return part;
+}
+
+void Halo::exchange(const Output& padded) const {
+  group_->run(exchange_name, [&](Call& call) { return exchange_ghosts(call, *plan_, padded); });
+}
+
+void Halo::accumulate(const Output& padded) const {
+  group_->run(accumulate_name, [&](Call& call) { return accumulate_ghosts(call, *plan_, padded); });
+}
+
+Halo::Starter Halo::start() const {
+  Starter starter;
+  starter.group_ = group_;
+  starter.plan_ = plan_;
+  return starter;
+}
+
+Work Halo::Starter::exchange(const Output& padded) const {
+  const auto body = [plan = plan_, padded](Call& call) {
+    return exchange_ghosts(call, *plan, padded);
+  };
+  return detail::Access::make_work(group_, group_->start(exchange_name, body));
+}
+
+Work Halo::Starter::accumulate(const Output& padded) const {
+  const auto body = [plan = plan_, padded](Call& call) {
+    return accumulate_ghosts(call, *plan, padded);
+  };
+  return detail::Access::make_work(group_, group_->start(accumulate_name, body));
+}
+
+}  // namespace shardwise
