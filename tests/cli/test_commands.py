@@ -10,10 +10,10 @@ from programs import ROOT, SHARDWISE, call
 def test_help_lists_the_commands():
     result = call([SHARDWISE, "--help"])
     assert result.returncode == 0
-    assert re.findall(r"^  (\w+) ", result.stdout, re.MULTILINE) == ["run", "bench", "info"]
+    assert re.findall(r"^  (\w+) ", result.stdout, re.MULTILINE) == ["run", "bench", "plan", "info"]
 
 
-@pytest.mark.parametrize("command", ["run", "bench", "info"])
+@pytest.mark.parametrize("command", ["run", "bench", "plan", "info"])
 def test_each_command_has_help(command):
     for words in ([command, "--help"], [command, "-h"], ["help", command]):
         result = call([SHARDWISE, *words])
