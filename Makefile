@@ -1,7 +1,7 @@
 # The everyday commands. Each installs what it needs, and leaves the building to CMake.
 #
 #   make             build the library, the program and the examples in build/release
-#   make demo        solve a Poisson problem on 4 processes, and print a short speed table
+#   make demo        run molecular dynamics on 1 to 4 processes, a Poisson solver and a speed table
 #   make test        run the tests
 #   make test-long   also those that need minutes and many GiB
 #   make lint        check formatting, and run the linters; FILES="a.cpp b.py" picks files
@@ -24,6 +24,9 @@ all:
 	$(BUILD) release
 
 demo: all
+	for ranks in 1 2 3 4; do \
+	  build/release/bin/shardwise run -n $$ranks build/release/bin/molecular_dynamics || exit; \
+	done
 	build/release/bin/shardwise run -n 4 build/release/bin/poisson
 	build/release/bin/shardwise bench all_reduce --sizes 16,1K,64K,1M,16M
 
