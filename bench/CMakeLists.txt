@@ -5,17 +5,23 @@ set(SHARDWISE_BENCH_MPI_PREFIXES "" CACHE STRING
 set(cli ${PROJECT_SOURCE_DIR}/cli)
 add_library(bench_common STATIC
             ${cli}/bench_pattern.cpp ${cli}/bench_race.cpp ${cli}/bench_referee.cpp
-            ${cli}/bench_workload.cpp job.cpp jobs/memory.cpp jobs/sweep.cpp)
+            ${cli}/bench_workload.cpp job.cpp jobs/memory.cpp jobs/sums.cpp jobs/sweep.cpp)
 target_include_directories(bench_common PUBLIC ${cli} ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(bench_common PUBLIC shardwise::shardwise)
 
-set(sources_that_call_mpi main.cpp jobs/versus.cpp)
+# The planner has no public interface that works without ranks.
+add_executable(time_planning jobs/planning.cpp)
+target_include_directories(time_planning PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(time_planning PRIVATE bench_common)
+
+set(sources_that_call_mpi main.cpp jobs/halo.cpp jobs/reshard.cpp jobs/route.cpp jobs/versus.cpp)
 set(mpis "")
 
 function(add_comparison name launcher)
   add_executable(compare_${name} ${sources_that_call_mpi})
   target_compile_definitions(compare_${name} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
   target_link_libraries(compare_${name} PRIVATE bench_common ${ARGN})
+  add_dependencies(compare_${name} time_planning)
   set(program $<TARGET_FILE:compare_${name}>)
   list(APPEND mpis
        "{\"name\": \"${name}\", \"launcher\": \"${launcher}\", \"program\": \"${program}\"}")

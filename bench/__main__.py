@@ -12,17 +12,33 @@ from pathlib import Path
 from bench.harness import BenchError, Harness, choose_cpus, find_mpis
 from bench.report import Target, print_targets
 from bench.sizes import parse_size
-from bench.suites import memory, sweeps, versus
+from bench.suites import memory, sharded, sums, sweeps, versus
 
 SUITES: dict[str, Callable[[Harness], list[Target]]] = {
     "speed": versus.speed,
     "crowded": versus.crowded,
     "half": sweeps.half,
+    "reshard": sharded.reshard,
+    "route": sharded.route,
+    "halo": sharded.halo,
+    "planning": sharded.planning,
+    "sums": sums.sums,
     "memory": memory.memory,
     "scaling": sweeps.scaling,
     "cliffs": sweeps.cliffs,
 }
-DEFAULT_SUITES = ("speed", "crowded", "half", "memory", "scaling")
+DEFAULT_SUITES = (
+    "speed",
+    "crowded",
+    "half",
+    "reshard",
+    "route",
+    "halo",
+    "planning",
+    "sums",
+    "memory",
+    "scaling",
+)
 
 
 def words(text: str) -> list[str]:

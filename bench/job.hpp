@@ -37,5 +37,13 @@ void versus_job(const Settings& settings);
 void sweep_job(const Settings& settings);
 /// Resident bytes beyond the arrays, for each of `calls` at one `size` in one kind of `memory`.
 void memory_job(const Settings& settings);
+/// Seconds to reshard a matrix of `side` squared, beside MPI_Alltoallw and memcpy.
+void reshard_job(const Settings& settings);
+/// Seconds to plan and apply a route of `rows`, with each of `percents` moving, beside MPI.
+void route_job(const Settings& settings);
+/// Seconds to exchange the halo of a matrix of `side` squared, split on each axis, beside MPI.
+void halo_job(const Settings& settings);
+/// Seconds of the global sums and a plain one, with `terms` a rank in each of `columns`.
+void sums_job(const Settings& settings);
 
 }  // namespace shardwise::bench
