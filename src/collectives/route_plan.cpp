@@ -5,6 +5,7 @@
 
 #include "collectives/collectives.hpp"
 #include "core/dtypes.hpp"
+#include "kernels/select.hpp"
 
 namespace shardwise::detail {
 namespace {
@@ -36,6 +37,24 @@ class Destinations {
     }
   }
 
+  /// Writes each entry as a byte, without branches so that it vectorises. The view is contiguous.
+  void narrow(std::uint8_t* codes) const {
+    using Unsigned = std::make_unsigned_t<Int>;
+    const auto* const first = static_cast<const std::byte*>(view_.data());
+    const auto ranks = static_cast<Unsigned>(ranks_), drop = static_cast<Unsigned>(drop_);
+    const Unsigned drops = drops_ ? 1 : 0;
+    const std::int64_t count = view_.size();
+    Unsigned any_bad = 0;
+    for (std::int64_t i = 0; i < count; ++i) {
+      Unsigned value;
+      std::memcpy(&value, first + i * sizeof value, sizeof value);
+      const Unsigned dropped = drops & (value == drop ? 1 : 0);
+      any_bad |= (value >= ranks ? 1 : 0) & (dropped ^ 1);
+      codes[i] = static_cast<std::uint8_t>(dropped != 0 ? ranks : value);
+    }
+    if (any_bad != 0) each({0, view_.shape()[0]}, [](std::int64_t, std::uint64_t) {});
+  }
+
  private:
   std::uint64_t at(const std::byte* address, std::int64_t row) const {
     Int value;
@@ -54,19 +73,45 @@ class Destinations {
   const Int drop_;
 };
 
-void allocate_send_rows(RoutePlan& plan) {
+std::int64_t* allocate_entries(RoutePlan& plan, std::int64_t most) {
+  plan.row_memory = Array::empty({most}, DType::int64);
+  return plan.row_memory.span<std::int64_t>().data();
+}
+
+// Once `send_counts` is known.
+void lay_out_send_rows(RoutePlan& plan) {
   Range entries;
   for (const std::int64_t count : plan.send_counts) {
     plan.sent.push_back(entries = {entries.end, entries.end + count});
   }
-  plan.row_memory = Array::empty({entries.end}, DType::int64);
-  plan.send_rows = plan.row_memory.span<std::int64_t>();
+  if (!plan.row_memory) allocate_entries(plan, entries.end);
+  plan.send_rows = plan.row_memory.span<std::int64_t>().first(entries.end);
+}
+
+// With so few ranks, a pass over the bytes for each is several times quicker than counting.
+constexpr int few_ranks = 4;
+
+template <class Int>
+void select_rows(RoutePlan& plan, const Destinations<Int>& destinations, int ranks) {
+  const std::int64_t padded = round_up(plan.rows, kernels::selection_slack);
+  const Array memory = Array::empty({padded}, DType::uint8);
+  const std::span<std::uint8_t> codes = memory.span<std::uint8_t>();
+  std::ranges::fill(codes.subspan(plan.rows), ranks);
+  destinations.narrow(codes.data());
+  std::int64_t* next = allocate_entries(plan, plan.rows + kernels::selection_slack);
+  for (int to = 0; to < ranks; ++to) {
+    plan.send_counts.push_back(kernels::select_equal(codes, static_cast<std::uint8_t>(to), next));
+    next += plan.send_counts.back();
+  }
+  lay_out_send_rows(plan);
 }
 
 // A counting sort, which is stable.
 template <class Int>
 void sort_rows(RoutePlan& plan, const View& view, const RouteOptions& options, int ranks) {
   const Destinations<Int> destinations(view, options, ranks);
+  if (ranks <= few_ranks && view.ndim() == 1 && view.is_contiguous())
+    return select_rows(plan, destinations, ranks);
   // Most rows have one destination, and four tallies keep its increments from waiting on each
   // other.
   std::vector<std::array<std::int64_t, 4>> tallies(ranks + 1);
@@ -76,7 +121,7 @@ void sort_rows(RoutePlan& plan, const View& view, const RouteOptions& options, i
   for (int to = 0; to < ranks; ++to) {
     plan.send_counts.push_back(tallies[to][0] + tallies[to][1] + tallies[to][2] + tallies[to][3]);
   }
-  allocate_send_rows(plan);
+  lay_out_send_rows(plan);
   std::vector<std::int64_t*> ends;
   for (const Range entries : plan.sent) ends.push_back(plan.send_rows.data() + entries.begin);
   destinations.each({0, plan.rows}, [next = ends.data(), dropped = ends.size()](std::int64_t row,
@@ -162,7 +207,7 @@ std::shared_ptr<const RoutePlan> plan_route_indices(
   plan->rows = rows;
   plan->may_repeat = true;
   for (const auto& list : rows_for_each_rank) plan->send_counts.push_back(std::ssize(list));
-  allocate_send_rows(*plan);
+  lay_out_send_rows(*plan);
   auto entry = plan->send_rows.begin();
   for (int to = 0; to < call.size; ++to) {
     for (const std::int64_t row : rows_for_each_rank[to]) {

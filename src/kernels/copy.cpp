@@ -104,7 +104,13 @@ class Mover {
   void move_rows(const std::int64_t* rows, std::byte* buffer, std::int64_t count) const {
     std::byte* const base = region_.data;
     const std::int64_t stride = region_.strides[0];
-    for (std::int64_t i = 0; i < count; ++i) move(base + rows[i] * stride, buffer + i * run());
+    const std::int64_t* const last = region_.rows + region_.shape[0] - 1;
+    for (std::int64_t i = 0; i < count; ++i) {
+      // The hardware can't foresee which rows come next.
+      __builtin_prefetch(base + rows[std::min<std::int64_t>(i + 64, last - rows)] * stride,
+                         Pack ? 0 : 1);
+      move(base + rows[i] * stride, buffer + i * run());
+    }
   }
 
   // Walks narrow columns, so that each cache line of the region is used up while it is at hand.
