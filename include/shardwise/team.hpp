@@ -83,6 +83,16 @@ struct TeamAllToAllOptions {
   PerRank<Output> out = {};
 };
 
+struct TeamSumOptions {
+  std::optional<int> axis = 0;
+  SumMethod method = SumMethod::exact;
+  PerRank<Output> out = {};
+};
+
+struct TeamSumByIndexOptions {
+  PerRank<Output> out = {};
+};
+
 /// Ranks on persistent threads. Each call takes one array for each rank, gives the bits that
 /// Group's call of that name gives, and returns the results in rank order.
 ///
@@ -106,6 +116,10 @@ class Team {
   Results all_gather(const Inputs& xs, const TeamAllGatherOptions& options = {}) const;
   Array gather(const Inputs& xs, const TeamGatherOptions& options = {}) const;
   Results all_to_all(const Inputs& xs, const TeamAllToAllOptions& options = {}) const;
+  Results sum(const Inputs& xs, const TeamSumOptions& options = {}) const;
+  Results sum_by_index(const Inputs& values, const Inputs& indices,
+                       const std::vector<std::int64_t>& n_local,
+                       const TeamSumByIndexOptions& options = {}) const;
 
   /// Ends the threads; later calls throw ArgumentError. The last copy of a Team does this too.
   void close() const;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/sum_loops.hpp"
 #include "shardwise/dtype.hpp"
 #include "shardwise/op.hpp"
 
@@ -35,6 +36,7 @@ struct Table {
   /// Likewise, past the caches; other cores see the bytes only after `fence`.
   CopyLoop stream;
   void (*fence)();
+  SumLoops sums;
 };
 
 /// The tables that this CPU can run, the fastest last.

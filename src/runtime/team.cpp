@@ -151,4 +151,23 @@ Team::Results Team::all_to_all(const Inputs& xs, const TeamAllToAllOptions& o) c
   });
 }
 
+Team::Results Team::sum(const Inputs& xs, const TeamSumOptions& o) const {
+  return run(*crew_, "sum", xs, o.out, no_root, [&](auto& group, auto& x, auto& out) {
+    return group.sum(x, {.axis = o.axis, .method = o.method, .out = out});
+  });
+}
+
+// Every rank has read its index before any rank writes, so an `out` may overlap the indices too.
+Team::Results Team::sum_by_index(const Inputs& values, const Inputs& indices,
+                                 const std::vector<std::int64_t>& n_local,
+                                 const TeamSumByIndexOptions& o) const {
+  if (std::ssize(indices) != size() || std::ssize(n_local) != size()) {
+    reject("sum_by_index: indices has ", indices.size(), " entries and n_local has ",
+           n_local.size(), ", but the team has ", size(), " ranks");
+  }
+  return run(*crew_, "sum_by_index", values, o.out, no_root, [&](auto& group, auto& x, auto& out) {
+    return group.sum_by_index(x, indices[group.rank()], n_local[group.rank()], {.out = out});
+  });
+}
+
 }  // namespace shardwise

@@ -2,6 +2,7 @@
 #include <immintrin.h>
 
 #include "kernels/cpu/loops.hpp"
+#include "kernels/cpu/sums.hpp"
 
 namespace shardwise::kernels {
 namespace {
@@ -98,6 +99,7 @@ extern const Table avx2_table = {
     .copy = copy<false>,
     .stream = copy<true>,
     .fence = [] { _mm_sfence(); },
+    .sums = sum_loops,
 };
 
 }  // namespace shardwise::kernels

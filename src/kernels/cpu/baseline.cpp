@@ -1,5 +1,6 @@
 // The loops for any CPU of the architecture: SSE2 on x86-64, NEON on aarch64.
 #include "kernels/cpu/loops.hpp"
+#include "kernels/cpu/sums.hpp"
 
 namespace shardwise::kernels {
 namespace {
@@ -20,6 +21,7 @@ extern const Table baseline_table = {
     .copy = copy,
     .stream = copy,
     .fence = [] {},
+    .sums = sum_loops,
 };
 
 }  // namespace shardwise::kernels

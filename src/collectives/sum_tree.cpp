@@ -1,0 +1,127 @@
+// The fixed tree over global indices. A run of 2^k terms that starts at a multiple of 2^k is a
+// subtree of it, so each rank sums the largest such runs that it holds, and sends only those sums.
+#include <bit>
+
+#include "collectives/sum_parts.hpp"
+
+namespace shardwise::detail {
+namespace {
+
+using kernels::in_steps;
+using kernels::Terms;
+
+template <class Visit>
+void each_subtree(Range rows, Visit visit) {
+  while (rows.size() > 0) {
+    const auto fits = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(rows.size()));
+    const std::int64_t size = rows.begin == 0 ? fits : std::min(fits, rows.begin & -rows.begin);
+    visit(Range{rows.begin, rows.begin + size});
+    rows.begin += size;
+  }
+}
+
+class TreeSum {
+ public:
+  explicit TreeSum(const Summation& sum)
+      : sum_(sum),
+        terms_(sum.terms),
+        accumulator_(sum.writer.accumulator()),
+        element_bytes_(accumulator_.itemsize() * terms_.components()),
+        by_lines_(terms_.prefers_lines(min_line_rows)),
+        leaf_values_(by_lines_ && terms_.has_lines_in_place(accumulator_) ? max_leaf_values
+                                                                          : Terms::max_values),
+        add_(kernels::table().pair(accumulator_.code(), Op::sum)),
+        leaf_(accumulator_ == DType::float32 ? kernels::table().sums.tree_float32
+                                             : kernels::table().sums.tree_float64),
+        spare_(sum.scratch.take(max_leaf_values * 4)),
+        stack_(sum.scratch.take(max_depth * Terms::max_width * 8)) {}
+
+  void run() {
+    auto& counts = sum_.call.space.sizes.in;
+    counts.assign(sum_.call.size, 0);
+    for (int rank = 0; rank < sum_.call.size; ++rank) {
+      each_subtree(sum_.rows[rank], [&](Range) { ++counts[rank]; });
+    }
+    PartialExchange exchange(sum_, counts, element_bytes_);
+    in_steps({0, terms_.columns()}, exchange.batch(), [&](Range columns) {
+      sum_own_subtrees(columns, exchange.own());
+      std::byte* sums = exchange.combine(columns.size(), [&](auto... parts) { merge(parts...); });
+      const int components = terms_.components();
+      sum_.writer.write_accumulated(columns.begin * components, sums, columns.size() * components);
+    });
+  }
+
+ private:
+  static constexpr int max_depth = 64;
+  static constexpr std::int64_t min_line_rows = 64;
+  // Longer streams from memory: 5% quicker than with 8,192.
+  static constexpr std::int64_t max_leaf_values = 65'536;
+
+  void sum_own_subtrees(Range columns, std::byte* out) {
+    const Range own = sum_.rows[sum_.call.rank];
+    each_subtree(own, [&](Range subtree) {
+      const Range rows{subtree.begin - own.begin, subtree.end - own.begin};
+      in_steps(columns, Terms::max_width / terms_.components(), [&](Range strip) {
+        sum_subtree(rows, strip, out, stack_);
+        out += strip.size() * element_bytes_;
+      });
+    });
+  }
+
+  void sum_subtree(Range rows, Range strip, std::byte* out, std::byte* stack) {
+    const std::int64_t width = (by_lines_ ? 1 : strip.size()) * terms_.components();
+    if (rows.size() <= leaf_values_ / width) return sum_leaf(rows, strip, out);
+    const std::int64_t middle = rows.begin + rows.size() / 2, bytes = strip.size() * element_bytes_;
+    sum_subtree({rows.begin, middle}, strip, out, stack);
+    sum_subtree({middle, rows.end}, strip, stack, stack + bytes);
+    add_(out, stack, out, nullptr, bytes);
+  }
+
+  void sum_leaf(Range rows, Range strip, std::byte* out) {
+    if (!by_lines_) return leaf_(terms_.tile(rows, strip, accumulator_), out, spare_);
+    for (std::int64_t column = strip.begin; column < strip.end; ++column, out += element_bytes_) {
+      leaf_(terms_.line(rows, column, accumulator_), out, spare_);
+    }
+  }
+
+  // Joins siblings as they meet. The subtrees that are left shrink from left to right, and the
+  // tree carries each of them up to the one before it.
+  void merge(std::byte* rows, std::int64_t columns, std::byte* out) const {
+    struct Node {
+      std::int64_t size;
+      std::byte* sums;
+    };
+    const std::int64_t bytes = columns * element_bytes_;
+    std::array<Node, max_depth + 1> nodes;
+    int count = 0;
+    const auto join_last_two = [&] {
+      Node& left = nodes[--count - 1];
+      add_(left.sums, nodes[count].sums, left.sums, nullptr, bytes);
+      left.size += nodes[count].size;
+    };
+    for (const Range part : sum_.rows) {
+      each_subtree(part, [&](Range subtree) {
+        nodes[count++] = {subtree.size(), std::exchange(rows, rows + bytes)};
+        while (count > 1 && nodes[count - 2].size == nodes[count - 1].size) join_last_two();
+      });
+    }
+    while (count > 1) join_last_two();
+    kernels::copy_bytes(out, nodes[0].sums, bytes);
+  }
+
+  const Summation& sum_;
+  Terms& terms_;
+  const DType accumulator_;
+  const std::int64_t element_bytes_;
+  const bool by_lines_;
+  const std::int64_t leaf_values_;
+  const kernels::PairLoop add_;
+  const kernels::TreeLoop leaf_;
+  std::byte *const spare_, *const stack_;
+};
+
+}  // namespace
+
+void sum_in_tree(const Summation& sum) { TreeSum(sum).run(); }
+
+}  // namespace shardwise::detail

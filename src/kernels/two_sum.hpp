@@ -1,0 +1,21 @@
+// Addition that loses nothing.
+#pragma once
+
+#include "core/half.hpp"
+
+namespace shardwise::kernels {
+
+/// Adds `term` to `sum`, and returns exactly what the rounding lost; NaN if anything overflowed.
+SHARDWISE_SCALAR double two_sum(double& sum, double term) {
+  const double before = sum;
+  sum = before + term;
+  const double added = sum - before;
+  return (before - (sum - added)) + (term - added);
+}
+
+/// Adds `term` to high + low, and returns whether the two still hold the sum exactly.
+SHARDWISE_SCALAR bool add_to_pair(double& high, double& low, double term) {
+  return two_sum(low, two_sum(high, term)) == 0;
+}
+
+}  // namespace shardwise::kernels

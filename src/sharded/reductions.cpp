@@ -1,0 +1,117 @@
+// A sharded array's sum, mean, min and max: a global sum among the ranks that split the terms.
+#include "collectives/sum.hpp"
+#include "core/dtypes.hpp"
+#include "sharded/sharding.hpp"
+
+namespace shardwise {
+namespace detail {
+namespace {
+
+struct ShardedReduction {
+  CallName name;
+  Op op;
+  SumMethod method = SumMethod::exact;
+  std::optional<int> axis = {};
+};
+
+// Moves all splitting to the first axis that is longer than 1. Each part is then a run of the
+// global row-major order. Returns whether anything changed.
+bool split_rows_only(std::vector<layout::Cuts>& cuts, const layout::Layout& layout) {
+  int rows = 0;
+  while (rows < layout.ndim() && layout.shape()[rows] == 1) ++rows;
+  bool changed = false;
+  for (int axis = rows + 1; axis < layout.ndim(); ++axis) {
+    if (cuts[axis].parts() == 1) continue;
+    for (const int mesh_axis : cuts[axis].over) refine(cuts[rows], layout.grid(), mesh_axis);
+    cuts[axis] = {{}, {0, layout.shape()[axis]}};
+    changed = true;
+  }
+  return changed;
+}
+
+// Returns the axis counted from 0, if there is one.
+std::optional<int> expect_sharded_reduction(Call& call, const ShardedArray& array,
+                                            const ShardedReduction& reduction) {
+  expect_array(call, array);
+  const Shape& shape = array.shape();
+  std::optional<int> axis;
+  if (reduction.axis) {
+    axis = require_axis(*reduction.axis, shape);
+    call.expect.number("axis", *axis);
+  }
+  expect_summation(call, array.dtype(), reduction.op, reduction.method);
+  if (reduction.op == Op::min || reduction.op == Op::max) {
+    if (axis && shape[*axis] == 0) reject("axis ", *axis, " of shape ", shape, " is empty");
+    if (!axis && count_bytes(shape, 1) == 0) reject("shape ", shape, " has no elements");
+  }
+  return axis;
+}
+
+Array reduce_parts(Call& call, const ShardedArray& array, const ShardedReduction& reduction) {
+  const std::optional<int> axis = expect_sharded_reduction(call, array, reduction);
+  const layout::Layout& given = *Sharding::layout_of(array);
+  std::vector<layout::Cuts> cuts = given.cuts();
+  const bool ordered =
+      !axis && reduction.method == SumMethod::tree && is_real(component_of(array.dtype()));
+  Input part = array.view();
+  if ((ordered && split_rows_only(cuts, given)) || !given.partial().empty()) {
+    part = reshard_within(call, array, std::make_shared<layout::Layout>(given.grid(), cuts));
+  } else {
+    call.vote();
+    call.complete();
+  }
+
+  layout::Axes over;
+  for (int other = 0; other < given.ndim(); ++other) {
+    if (axis && other != *axis) continue;
+    over.insert(over.end(), cuts[other].over.begin(), cuts[other].over.end());
+  }
+  return MeshState::of(array.mesh()).among(call, over, [&](const Group& group) {
+    return Access::state(group)->run(reduction.name, [&](Call& inner) {
+      return reduce_joined(inner, part, reduction.op, {.axis = axis, .method = reduction.method});
+    });
+  });
+}
+
+Array reduce_sharded(const ShardedArray& array, const ShardedReduction& reduction) {
+  return MeshState::of(array.mesh()).group_state().run(reduction.name, [&](Call& call) {
+    return reduce_parts(call, array, reduction);
+  });
+}
+
+ShardedArray reduce_sharded_axis(const ShardedArray& array, int axis, ShardedReduction reduction) {
+  reduction.axis = axis;
+  const Array part = reduce_sharded(array, reduction);
+  const layout::Layout& given = *Sharding::layout_of(array);
+  std::vector<layout::Cuts> cuts = given.cuts();
+  cuts.erase(cuts.begin() + require_axis(axis, given.shape()));
+  return Sharding::make(part, array.mesh(),
+                        std::make_shared<layout::Layout>(given.grid(), std::move(cuts)));
+}
+
+}  // namespace
+}  // namespace detail
+
+Array ShardedArray::sum(const ShardedSumOptions& options) const {
+  return detail::reduce_sharded(*this, {"sum", Op::sum, options.method});
+}
+Array ShardedArray::mean(const ShardedSumOptions& options) const {
+  return detail::reduce_sharded(*this, {"mean", Op::mean, options.method});
+}
+Array ShardedArray::min() const { return detail::reduce_sharded(*this, {"min", Op::min}); }
+Array ShardedArray::max() const { return detail::reduce_sharded(*this, {"max", Op::max}); }
+
+ShardedArray ShardedArray::sum(int axis, const ShardedSumOptions& options) const {
+  return detail::reduce_sharded_axis(*this, axis, {"sum", Op::sum, options.method});
+}
+ShardedArray ShardedArray::mean(int axis, const ShardedSumOptions& options) const {
+  return detail::reduce_sharded_axis(*this, axis, {"mean", Op::mean, options.method});
+}
+ShardedArray ShardedArray::min(int axis) const {
+  return detail::reduce_sharded_axis(*this, axis, {"min", Op::min});
+}
+ShardedArray ShardedArray::max(int axis) const {
+  return detail::reduce_sharded_axis(*this, axis, {"max", Op::max});
+}
+
+}  // namespace shardwise
