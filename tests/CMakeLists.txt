@@ -32,6 +32,10 @@ shardwise_test_program(conformance GTest::gtest)
 shardwise_test_program(faults GTest::gtest_main)
 shardwise_test_program(unit GTest::gtest_main)
 
+# The oracle of the exact sums.
+find_library(MPFR_LIBRARY mpfr REQUIRED)
+target_link_libraries(shardwise_conformance PRIVATE ${MPFR_LIBRARY})
+
 foreach(folder unit faults)
   add_test(NAME ${folder} COMMAND shardwise_${folder})
   set_tests_properties(${folder} PROPERTIES TIMEOUT 600)
