@@ -1,0 +1,33 @@
+# The extension module. In a build tree, python/ there is a package that can be imported.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import numpy; print(numpy.get_include())"
+                OUTPUT_VARIABLE numpy_include OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package ${PROJECT_BINARY_DIR}/python/shardwise)
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
+target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(_core SYSTEM PRIVATE ${numpy_include})
+target_link_libraries(_core PRIVATE shardwise::shardwise)
+# The module shares the library's errors and its count of forks, so it must not hide its copies.
+set_target_properties(_core PROPERTIES
+  CXX_VISIBILITY_PRESET default
+  UNITY_BUILD ${SHARDWISE_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0
+  LIBRARY_OUTPUT_DIRECTORY ${package}
+  INSTALL_RPATH "$ORIGIN/lib")
+target_compile_options(_core PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-attributes>)
+
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/shardwise shardwise/*)
+list(REMOVE_ITEM modules __pycache__)
+file(MAKE_DIRECTORY ${package})
+foreach(module IN LISTS modules)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/shardwise/${module} ${package}/${module} SYMBOLIC)
+endforeach()
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION .)
+endif()

@@ -1,0 +1,136 @@
+#include "arrays.hpp"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <nanobind/stl/string_view.h>
+#include <numpy/arrayobject.h>
+
+#include "core/dtypes.hpp"
+#include "core/text.hpp"
+
+namespace shardwise::python {
+namespace {
+
+// In the order of DType::Code.
+constexpr std::array<int, 15> numpy_types = {NPY_BOOL,    NPY_INT8,      NPY_INT16,     NPY_INT32,
+                                             NPY_INT64,   NPY_UINT8,     NPY_UINT16,    NPY_UINT32,
+                                             NPY_UINT64,  NPY_FLOAT16,   NPY_NOTYPE,    NPY_FLOAT32,
+                                             NPY_FLOAT64, NPY_COMPLEX64, NPY_COMPLEX128};
+
+// Set once, on import, and never released.
+struct Hooks {
+  nb::handle convert, label_of, from_label;
+};
+
+Hooks& hooks() {
+  static Hooks instance;
+  return instance;
+}
+
+std::optional<DType> builtin_dtype(const PyArray_Descr* descr) {
+  int type = descr->type_num;
+  if (type == NPY_LONGLONG) type = NPY_INT64;
+  if (type == NPY_ULONGLONG) type = NPY_UINT64;
+  const auto* found = std::ranges::find(numpy_types, type);
+  if (found == numpy_types.end() || !PyArray_ISNBO(descr->byteorder)) return std::nullopt;
+  return dtype_from_code(static_cast<Code>(found - numpy_types.begin()), 0);
+}
+
+PyArrayObject* as_numpy(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
+
+Input view_of_numpy(nb::handle object) {
+  PyArrayObject* const array = as_numpy(object);
+  const auto ndim = static_cast<std::size_t>(PyArray_NDIM(array));
+  const MutableView view(PyArray_DATA(array),
+                         dtype_from_numpy(reinterpret_cast<PyObject*>(PyArray_DESCR(array))),
+                         std::span<const std::int64_t>(PyArray_DIMS(array), ndim),
+                         std::span<const std::int64_t>(PyArray_STRIDES(array), ndim));
+  if (PyArray_ISWRITEABLE(array)) return view;
+  return static_cast<const View&>(view);
+}
+
+Operand to_operand(nb::handle object, const char* name, bool writes) {
+  if (PyArray_CheckExact(object.ptr()) && PyArray_ISNOTSWAPPED(as_numpy(object))) {
+    return {view_of_numpy(object), nb::borrow(object), {}};
+  }
+  const nb::handle convert = hooks().convert;
+  const nb::object pair = convert(object, name, writes);
+  const nb::object array = pair[0], kind = pair[1];
+  if (!PyArray_Check(array.ptr())) reject(name, " did not convert to an array");
+  return {view_of_numpy(array), array, kind.is_none() ? nb::object() : kind};
+}
+
+nb::object to_numpy(const Array& array) {
+  auto owner = std::make_unique<std::shared_ptr<void>>(array.owner());
+  nb::capsule base(owner.get(),
+                   [](void* held) noexcept { delete static_cast<std::shared_ptr<void>*>(held); });
+  static_cast<void>(owner.release());
+  auto* descr = reinterpret_cast<PyArray_Descr*>(dtype_to_numpy(array.dtype()).release().ptr());
+  nb::object result = nb::steal(PyArray_NewFromDescr(&PyArray_Type, descr, array.ndim(),
+                                                     array.shape().begin(), array.strides().begin(),
+                                                     array.data(), NPY_ARRAY_WRITEABLE, nullptr));
+  if (!result || PyArray_SetBaseObject(as_numpy(result), base.release().ptr()) != 0)
+    throw nb::python_error();
+  return result;
+}
+
+}  // namespace
+
+nb::object package_attribute(const char* module, const char* name) {
+  return nb::module_::import_(cat("shardwise.", module).c_str()).attr(name);
+}
+
+void import_numpy() {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+  hooks() = {package_attribute("_kinds", "convert").release(),
+             package_attribute("_dtypes", "label_of").release(),
+             package_attribute("_dtypes", "from_label").release()};
+}
+
+Operand read_operand(nb::handle object, const char* name) {
+  return to_operand(object, name, false);
+}
+
+Operand write_operand(nb::handle object, const char* name) {
+  Operand operand = to_operand(object, name, true);
+  if (!operand.view.is_writable()) reject(name, " is read-only");
+  return operand;
+}
+
+Output as_output(const Operand& operand) {
+  const View& view = operand.view;
+  return MutableView(const_cast<void*>(view.data()), view.dtype(), view.shape(), view.strides(),
+                     view.device());
+}
+
+DType dtype_from_numpy(nb::handle dtype) {
+  if (!PyArray_DescrCheck(dtype.ptr())) reject("a dtype must be NumPy's");
+  auto* const descr = reinterpret_cast<PyArray_Descr*>(dtype.ptr());
+  if (const std::optional<DType> builtin = builtin_dtype(descr)) return *builtin;
+  const nb::handle label_of = hooks().label_of;
+  const nb::object label = label_of(dtype);
+  const auto text = nb::cast<std::string_view>(label);
+  return text == "bfloat16"
+             ? DType::bfloat16
+             : DType::opaque(static_cast<std::uint32_t>(PyDataType_ELSIZE(descr)), text);
+}
+
+nb::object dtype_to_numpy(DType dtype) {
+  if (dtype.code() != Code::opaque && dtype != DType::bfloat16) {
+    return nb::steal(reinterpret_cast<PyObject*>(
+        PyArray_DescrFromType(numpy_types[static_cast<std::size_t>(dtype.code())])));
+  }
+  const nb::handle from_label = hooks().from_label;
+  return from_label(dtype == DType::bfloat16 ? "bfloat16" : dtype.label(), dtype.itemsize());
+}
+
+nb::object to_python(const Array& array, nb::handle kind) {
+  if (!array) return nb::none();
+  return kind ? kind.attr("wrap")(to_numpy(array)) : to_numpy(array);
+}
+
+nb::object to_python_scalar(const Array& array, nb::handle kind) {
+  const nb::object result = to_python(array, kind);
+  return PyArray_IsZeroDim(result.ptr()) ? nb::object(result[nb::tuple()]) : result;
+}
+
+}  // namespace shardwise::python

@@ -1,0 +1,39 @@
+// Between Python's arrays and the library's. Plain NumPy arrays are read here; every other kind of
+// object is first given a NumPy view by the package's `_kinds` module.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "shardwise/shardwise.hpp"
+
+namespace shardwise::python {
+
+namespace nb = nanobind;
+
+/// An attribute of one of the package's own modules.
+nb::object package_attribute(const char* module, const char* name);
+
+void import_numpy();
+
+/// A Python object, seen as an array.
+struct Operand {
+  Input view;
+  nb::object holder;  ///< Keeps the memory alive.
+  nb::object kind;    ///< Makes results of the same kind; unset for NumPy arrays.
+};
+
+/// Throws ArgumentError, or whatever the object's own code raises.
+Operand read_operand(nb::handle object, const char* name);
+/// Likewise, for an object that is to be written.
+Operand write_operand(nb::handle object, const char* name);
+Output as_output(const Operand& operand);
+
+DType dtype_from_numpy(nb::handle dtype);
+nb::object dtype_to_numpy(DType dtype);
+
+/// An array of that kind which shares the memory, or None if there is no array.
+nb::object to_python(const Array& array, nb::handle kind = {});
+/// Likewise, but a NumPy array of no axes becomes a scalar, as in NumPy's own sums.
+nb::object to_python_scalar(const Array& array, nb::handle kind);
+
+}  // namespace shardwise::python

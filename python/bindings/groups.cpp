@@ -1,0 +1,261 @@
+// Group: its collectives and messages, and the ways to get one.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "core/text.hpp"
+#include "invoke.hpp"
+
+namespace shardwise::python {
+namespace {
+
+template <class Bind>
+nb::object group_call(const Group& group, const char* call, Arg start, Bind bind) {
+  return invoke(group, group, call, start, bind);
+}
+
+// A message involves no vote, so a bad argument is this rank's error alone.
+template <class Bind>
+nb::object message_call(const Group& group, const char* call, Arg start, Bind bind) {
+  Arrays arrays;
+  std::optional<decltype(bind(arrays))> bound;
+  try {
+    bound.emplace(bind(arrays));
+  } catch (const std::exception&) {
+    reject(call, " on rank ", group.rank(), ": ", reason_for_failure());
+  }
+  return call_or_start(group, start, arrays, *bound);
+}
+
+// Off the root, x only sets the kind of the result.
+Input root_input(Arrays& arrays, Arg x) { return x.is_none() ? Input() : arrays.input(x); }
+
+Output root_output(Arrays& arrays, Arg out, const Group& group, int root) {
+  return group.rank() == root ? arrays.output(out) : Output();
+}
+
+int read_source(Arg source) {
+  if (source.is_none()) return any_source;
+  const int rank = read_int(source, "source");
+  if (rank < 0) reject("source ", rank, " is not a rank; None takes any");
+  return rank;
+}
+
+void bind_reductions(nb::class_<Group>& type) {
+  method(type, "all_reduce", [](const Group& g, Arg start, Arg x, Arg op, Arg precision, Arg out) {
+    return group_call(g, "all_reduce", start, [&](Arrays& a) {
+      const Input in = a.input(x);
+      return [in, o = AllReduceOptions{read_op(op), read_precision(precision), a.output(out)}](
+                 const auto& on) { return on.all_reduce(in, o); };
+    });
+  });
+  method(type, "reduce",
+         [](const Group& g, Arg start, Arg x, Arg op, Arg root, Arg precision, Arg out) {
+           return group_call(g, "reduce", start, [&](Arrays& a) {
+             const Input in = a.input(x);
+             const int to = read_int(root, "root");
+             return [in, o = ReduceOptions{read_op(op), to, read_precision(precision),
+                                           root_output(a, out, g, to)}](const auto& on) {
+               return on.reduce(in, o);
+             };
+           });
+         });
+  method(type, "scan",
+         [](const Group& g, Arg start, Arg x, Arg op, Arg exclusive, Arg precision, Arg out) {
+           return group_call(g, "scan", start, [&](Arrays& a) {
+             const Input in = a.input(x);
+             return [in, o = ScanOptions{read_op(op), read_bool(exclusive, "exclusive"),
+                                         read_precision(precision),
+                                         a.output(out)}](const auto& on) { return on.scan(in, o); };
+           });
+         });
+  method(type, "reduce_scatter",
+         [](const Group& g, Arg start, Arg x, Arg op, Arg axis, Arg sizes, Arg precision, Arg out) {
+           return group_call(g, "reduce_scatter", start, [&](Arrays& a) {
+             const Input in = a.input(x);
+             return [in, o = ReduceScatterOptions{
+                             read_op(op), read_int(axis, "axis"), read_ints(sizes, "sizes"),
+                             read_precision(precision), a.output(out)}](const auto& on) {
+               return on.reduce_scatter(in, o);
+             };
+           });
+         });
+  method(type, "sum", [](const Group& g, Arg start, Arg x, Arg axis, Arg how, Arg out) {
+    return group_call(g, "sum", start, [&](Arrays& a) {
+      const Input in = a.input(x);
+      a.gives_scalar = true;
+      return [in, o = SumOptions{read_optional_int(axis, "axis"), read_method(how), a.output(out)}](
+                 const auto& on) { return on.sum(in, o); };
+    });
+  });
+  method(type, "sum_by_index",
+         [](const Group& g, Arg start, Arg values, Arg index, Arg n_local, Arg out) {
+           return group_call(g, "sum_by_index", start, [&](Arrays& a) {
+             const Input in = a.input(values, "values");
+             return [in, rows = a.input(index, "index"), n = read_int64(n_local, "n_local"),
+                     o = SumByIndexOptions{a.output(out)}](const auto& on) {
+               return on.sum_by_index(in, rows, n, o);
+             };
+           });
+         });
+}
+
+void bind_moves(nb::class_<Group>& type) {
+  method(type, "broadcast", [](const Group& g, Arg start, Arg x, Arg root, Arg out) {
+    return group_call(g, "broadcast", start, [&](Arrays& a) {
+      const Input in = root_input(a, x);
+      return [in, o = BroadcastOptions{read_int(root, "root"), a.output(out)}](const auto& on) {
+        return on.broadcast(in, o);
+      };
+    });
+  });
+  method(type, "scatter",
+         [](const Group& g, Arg start, Arg x, Arg axis, Arg root, Arg sizes, Arg out) {
+           return group_call(g, "scatter", start, [&](Arrays& a) {
+             const Input in = root_input(a, x);
+             return [in, o = ScatterOptions{read_int(axis, "axis"), read_int(root, "root"),
+                                            read_ints(sizes, "sizes"), a.output(out)}](
+                        const auto& on) { return on.scatter(in, o); };
+           });
+         });
+  method(type, "gather", [](const Group& g, Arg start, Arg x, Arg axis, Arg root, Arg out) {
+    return group_call(g, "gather", start, [&](Arrays& a) {
+      const Input in = a.input(x);
+      const int to = read_int(root, "root");
+      return [in, o = GatherOptions{read_int(axis, "axis"), to, root_output(a, out, g, to)}](
+                 const auto& on) { return on.gather(in, o); };
+    });
+  });
+  method(type, "all_gather", [](const Group& g, Arg start, Arg x, Arg axis, Arg out) {
+    return group_call(g, "all_gather", start, [&](Arrays& a) {
+      const Input in = a.input(x);
+      return [in, o = AllGatherOptions{read_int(axis, "axis"), a.output(out)}](const auto& on) {
+        return on.all_gather(in, o);
+      };
+    });
+  });
+  method(type, "all_to_all",
+         [](const Group& g, Arg start, Arg x, Arg split, Arg concat, Arg sizes, Arg out) {
+           return group_call(g, "all_to_all", start, [&](Arrays& a) {
+             const Input in = a.input(x);
+             return [in, o = AllToAllOptions{
+                             read_int(split, "split_axis"), read_int(concat, "concat_axis"),
+                             read_ints(sizes, "sizes"), a.output(out)}](const auto& on) {
+               return on.all_to_all(in, o);
+             };
+           });
+         });
+  method(type, "barrier", [](const Group& g, Arg start) {
+    return group_call(g, "barrier", start,
+                      [](Arrays&) { return [](const auto& on) { return on.barrier(); }; });
+  });
+}
+
+void bind_messages(nb::class_<Group>& type) {
+  method(type, "send", [](const Group& g, Arg start, Arg x, Arg to, Arg tag) {
+    return message_call(g, "send", start, [&](Arrays& a) {
+      return [in = a.input(x), peer = read_int(to, "to"), o = SendOptions{read_int(tag, "tag")}](
+                 const auto& on) { return on.send(in, peer, o); };
+    });
+  });
+  method(type, "recv", [](const Group& g, Arg start, Arg source, Arg tag, Arg out) {
+    return message_call(g, "recv", start, [&](Arrays& a) {
+      return [peer = read_source(source), o = RecvOptions{read_int(tag, "tag"), a.output(out)}](
+                 const auto& on) { return on.recv(peer, o); };
+    });
+  });
+  method(type, "recv_from", [](const Group& g, Arg source, Arg tag, Arg out) {
+    Envelope envelope;
+    const nb::object array = message_call(g, "recv", nb::none(), [&](Arrays& a) {
+      return [peer = read_source(source),
+              o = RecvOptions{read_int(tag, "tag"), a.output(out), &envelope}](const auto& on) {
+        return on.recv(peer, o);
+      };
+    });
+    return nb::make_tuple(array, envelope.source);
+  });
+  method(type, "sendrecv",
+         [](const Group& g, Arg start, Arg x, Arg to, Arg source, Arg tag, Arg out) {
+           return message_call(g, "sendrecv", start, [&](Arrays& a) {
+             const Input in = a.input(x);
+             return [in, next = read_int(to, "to"), previous = read_source(source),
+                     o = RecvOptions{read_int(tag, "tag"), a.output(out)}](const auto& on) {
+               return on.sendrecv(in, next, previous, o);
+             };
+           });
+         });
+}
+
+void bind_upkeep(nb::class_<Group>& type) {
+  type.def_prop_ro("rank", &Group::rank)
+      .def_prop_ro("size", &Group::size)
+      .def_prop_ro("local_rank", &Group::local_rank)
+      .def_prop_ro("local_size", &Group::local_size)
+      .def_prop_ro("transport", &Group::transport)
+      .def_prop_rw("timeout", &Group::timeout, &Group::set_timeout)
+      .def("node", [](const Group& g) { return without_gil([&] { return g.node(); }); })
+      .def("close", [](const Group& g) { without_gil([&] { g.close(); }); })
+      .def("stats", [](const Group& g) {
+        const Stats s = g.stats();
+        return nb::make_tuple(s.calls, s.bytes_sent, s.bytes_received, s.staged_bytes,
+                              s.direct_bytes);
+      });
+  method(type, "split", [](const Group& g, Arg color, Arg key) {
+    return collective(
+        g, "split",
+        [&] { return std::pair(read_optional_int(color, "color"), read_int(key, "key")); },
+        [&](const auto& choice) { return g.split(choice.first, choice.second); });
+  });
+  method(type, "shared_empty", [](const Group& g, Arg shape, Arg dtype) {
+    const Shape extents =
+        is_sequence(shape) ? Shape(read_ints(shape, "shape")) : Shape(read_int64(shape, "shape"));
+    return to_python(g.shared_empty(extents, dtype_from_numpy(dtype)));
+  });
+}
+
+nb::list run_on_threads(int size, const nb::callable& body) {
+  std::vector<nb::object> results(std::clamp(size, 0, 1 << 16));
+  // The library tells causes from their consequences by C++ type, so a lost peer is marked as one.
+  std::exception_ptr lost;
+  const auto on_rank = [&](Group& group) {
+    const nb::gil_scoped_acquire gil;
+    try {
+      results[group.rank()] = body(Group(group));
+    } catch (const nb::python_error& error) {
+      if (!error.matches(package_attribute("_errors", "PeerLostError"))) throw;
+      if (!lost) lost = std::current_exception();
+      throw PeerLostError("", group.rank());
+    }
+  };
+  try {
+    without_gil([&] { run_threads(size, on_rank); });
+  } catch (const PeerLostError&) {
+    std::rethrow_exception(lost);
+  }
+  nb::list list;
+  for (const nb::object& result : results) list.append(result);
+  return list;
+}
+
+}  // namespace
+
+void bind_groups(nb::module_& module) {
+  nb::class_<PendingWork>(module, "Work")
+      .def("done", &PendingWork::done)
+      .def("wait", &PendingWork::wait);
+  nb::class_<Group> type(module, "Group");
+  bind_reductions(type);
+  bind_moves(type);
+  bind_messages(type);
+  bind_upkeep(type);
+  module.def("world", [] { return without_gil(world); });
+  module.def(
+      "join",
+      [](const std::string& name, int rank, int size, std::optional<double> timeout) {
+        return without_gil([&] { return join(name, rank, size, {timeout}); });
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("run_threads", run_on_threads);
+}
+
+}  // namespace shardwise::python

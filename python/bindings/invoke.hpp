@@ -1,0 +1,139 @@
+// What every binding shares: read the arguments, let go of the GIL, call, and wrap the result.
+#pragma once
+
+#include <cxxabi.h>
+#include <unistd.h>
+
+#include "values.hpp"
+
+namespace shardwise::python {
+
+/// Runs `body` while other Python threads run.
+template <class Body>
+auto without_gil(Body body) {
+  struct Released {
+    PyThreadState* state = PyEval_SaveThread();
+    ~Released() {
+      try {
+        PyEval_RestoreThread(state);
+      } catch (const abi::__forced_unwind&) {
+        // The interpreter is exiting and is ending this daemon thread, which unwinding would abort.
+        for (;;) pause();
+      }
+    }
+  } const released;
+  return body();
+}
+
+/// One call's arrays. It keeps them alive, and knows what the call is to return.
+class Arrays {
+ public:
+  /// The first input sets the kind of the result.
+  Input input(Arg object, const char* name = "x");
+  /// None gives no array. If there is one, the call returns that very object.
+  Output output(Arg object, const char* name = "out");
+
+  [[nodiscard]] nb::object result(const Array& array) const;
+
+  nb::object kind;
+  bool gives_scalar = false, gives_nothing = false;
+
+ private:
+  std::array<nb::object, 3> held_;
+  std::size_t count_ = 0;
+  nb::object out_;
+};
+
+/// A started call. If it is dropped unfinished, it is kept aside until it is done, so that its
+/// arrays stay alive and nothing blocks.
+class PendingWork {
+ public:
+  /// With several `arrays`, or `gives_tuple`, it gives a tuple.
+  PendingWork(Work work, std::vector<Arrays> arrays, bool gives_tuple = false);
+  PendingWork(PendingWork&&) noexcept = default;
+  ~PendingWork();
+
+  [[nodiscard]] bool done() const { return state_->work.done(); }
+  nb::object wait();
+
+ private:
+  struct State {
+    Work work;
+    std::vector<Arrays> arrays;
+    bool gives_tuple;
+    nb::object result;
+  };
+
+  static std::vector<std::unique_ptr<State>>& orphans();
+
+  std::unique_ptr<State> state_;
+};
+
+nb::tuple results_of(std::span<const Arrays> arrays, std::span<const Array> results);
+
+/// In a catch block: why an argument could not be read. Rethrows what isn't an ordinary error.
+std::string reason_for_failure();
+
+/// In a catch block: makes the collective `call` with a refusal, so that every rank raises. If
+/// the call is started, the error comes from the Work that it returns.
+nb::object refuse(const Group& group, const char* call, Arg start);
+
+/// A collective whose arguments `read()` gives, and that `body` then makes without the GIL.
+template <class Read, class Body>
+auto collective(const Group& group, const char* call, Read read, Body body) {
+  std::optional<decltype(read())> arguments;
+  try {
+    arguments.emplace(read());
+  } catch (const std::exception&) {
+    refuse(group, call, nb::none());
+  }
+  return without_gil([&] { return body(arguments.value()); });
+}
+
+template <class Target, class Bound>
+nb::object call_or_start(const Target& target, Arg start, Arrays& arrays, const Bound& bound) {
+  if (!start.is_none())
+    return start(PendingWork(without_gil([&] { return bound(target.start()); }), {arrays}));
+  if constexpr (std::is_void_v<decltype(bound(target))>) {
+    without_gil([&] { bound(target); });
+    return nb::none();
+  } else {
+    return arrays.result(without_gil([&] { return bound(target); }));
+  }
+}
+
+/// A collective with a blocking and a started form. `start` is None, or the class that wraps a
+/// started call. `bind(arrays)` reads the arguments, and returns
+/// a function that makes the call on `target` or on `target.start()`.
+template <class Target, class Bind>
+nb::object invoke(const Group& group, const Target& target, const char* call, Arg start,
+                  Bind bind) {
+  Arrays arrays;
+  std::optional<decltype(bind(arrays))> bound;
+  try {
+    bound.emplace(bind(arrays));
+  } catch (const std::exception&) {
+    return refuse(group, call, start);
+  }
+  return call_or_start(target, start, arrays, *bound);
+}
+
+/// Makes a method whose arguments are all positional and may be None.
+template <class Class, class Function>
+void method(Class& type, const char* name, Function function) {
+  using Signature = decltype(std::function(function));
+  constexpr std::size_t count = []<class R, class... Args>(std::function<R(Args...)>*) {
+    return sizeof...(Args);
+  }(static_cast<Signature*>(nullptr));
+  [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+    type.def(name, function, (static_cast<void>(Index), nb::arg().none())...);
+  }
+  (std::make_index_sequence<count - 1>());
+}
+
+void bind_groups(nb::module_& module);
+void bind_teams(nb::module_& module);
+void bind_routes(nb::module_& module);
+void bind_sharding(nb::module_& module);
+
+}  // namespace shardwise::python

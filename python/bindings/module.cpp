@@ -1,0 +1,61 @@
+// The extension module: its errors, Ctrl-C, and what belongs to no class.
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+#include <sys/syscall.h>
+
+#include "invoke.hpp"
+#include "transport/waiter.hpp"
+
+namespace shardwise::python {
+namespace {
+
+template <class... Details>
+void set_error(const char* name, const Error& error, const Details&... details) {
+  const nb::object type = package_attribute("_errors", name);
+  // A message may have been cut in the middle of a character.
+  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(
+      error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
+  PyErr_SetObject(type.ptr(), type(text, details...).ptr());
+}
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const ArgumentError& error) {
+    set_error("ArgumentError", error);
+  } catch (const MismatchError& error) {
+    set_error("MismatchError", error);
+  } catch (const PeerLostError& error) {
+    set_error("PeerLostError", error, error.rank());
+  } catch (const TimeoutError& error) {
+    set_error("TimeoutError", error, to_tuple(error.ranks()));
+  } catch (const ResourceError& error) {
+    set_error("ResourceError", error);
+  } catch (const Error& error) {
+    set_error("Error", error);
+  }
+}
+
+// Python runs signal handlers on the process's first thread alone, so no other needs the GIL here.
+void run_signal_handlers() {
+  if (syscall(SYS_gettid) != getpid() || Py_IsInitialized() == 0) return;
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+}  // namespace
+}  // namespace shardwise::python
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  namespace sw = shardwise;
+  nanobind::set_leak_warnings(false);  // Groups and work may rightly be alive at exit.
+  sw::python::import_numpy();
+  nanobind::register_exception_translator(sw::python::translate);
+  sw::transport::set_interrupt_check(sw::python::run_signal_handlers);
+  module.attr("version") = sw::version();
+  module.def("split_sizes", sw::split_sizes);
+  sw::python::bind_groups(module);
+  sw::python::bind_teams(module);
+  sw::python::bind_routes(module);
+  sw::python::bind_sharding(module);
+}

@@ -1,0 +1,113 @@
+// Routes.
+#include "core/dtypes.hpp"
+#include "core/text.hpp"
+#include "invoke.hpp"
+
+namespace shardwise::python {
+namespace {
+
+struct GroupRoute {
+  Group group;
+  Route route;
+};
+
+GroupRoute make_route(const Group& group, Arg destinations, Arg drop) {
+  Arrays arrays;
+  const auto read = [&] {
+    RouteOptions options;
+    if (!drop.is_none()) options.drop = read_int64(drop, "drop");
+    return std::pair(arrays.input(destinations, "destinations"), options);
+  };
+  return {group, collective(group, "route", read, [&](const auto& given) {
+            return group.route(given.first, given.second);
+          })};
+}
+
+std::vector<std::int64_t> read_rows(Arg rows) {
+  const nb::object array = package_attribute("_kinds", "as_indices")(rows, "a list of rows");
+  return read_operand(array, "a list of rows").view.to_vector<std::int64_t>();
+}
+
+GroupRoute make_route_indices(const Group& group, Arg n_rows, Arg lists) {
+  const auto read = [&] {
+    return std::pair(read_int64(n_rows, "n_rows"),
+                     read_each(lists, "rows_for_each_rank", read_rows));
+  };
+  return {group, collective(group, "route_indices", read, [&](const auto& given) {
+            return group.route_indices(given.first, given.second);
+          })};
+}
+
+// With one field, `out` is an array; with several, a sequence of them.
+nb::object apply_fields(const GroupRoute& self, Arg start, const nb::tuple& fields, Arg packed,
+                        Arg out) {
+  const bool several = fields.size() != 1;
+  std::vector<Arrays> arrays(fields.size());
+  std::vector<Input> inputs;
+  ApplyManyOptions options;
+  try {
+    if (fields.size() == 0) reject("a route takes at least one array");
+    const bool is_list = nb::isinstance<nb::tuple>(out) || nb::isinstance<nb::list>(out);
+    if (!out.is_none() && (several || is_list) && (!is_list || nb::len(out) != fields.size())) {
+      reject("out must be a tuple of ", fields.size(), " arrays, one for each field");
+    }
+    options.packed = read_bool(packed, "packed");
+    for (std::size_t i = 0; i < fields.size(); ++i) {
+      inputs.push_back(arrays[i].input(fields[i], several ? "a field" : "x"));
+      options.out.push_back(arrays[i].output(is_list ? nb::object(out[i]) : nb::borrow(out)));
+    }
+  } catch (const std::exception&) {
+    return refuse(self.group, "route.apply", start);
+  }
+  if (!start.is_none())
+    return start(
+        PendingWork(self.route.start().apply(inputs, options), std::move(arrays), several));
+  const std::vector<View> views(inputs.begin(), inputs.end());
+  const nb::tuple results =
+      results_of(arrays, without_gil([&] { return self.route.apply(views, options); }));
+  return several ? nb::object(results) : nb::object(results[0]);
+}
+
+// It shares the plan's memory, and so keeps the plan.
+nb::object numbers_of(const Route& route, std::span<const std::int64_t> numbers) {
+  nb::object array =
+      to_python(Array(view(const_cast<std::int64_t*>(numbers.data()), {numbers.size()}),
+                      std::make_shared<Route>(route)));
+  array.attr("flags").attr("writeable") = false;
+  return array;
+}
+
+}  // namespace
+
+void bind_routes(nb::module_& module) {
+  nb::class_<GroupRoute> type(module, "Route");
+  type.def_prop_ro("rows", [](const GroupRoute& self) { return self.route.rows(); })
+      .def_prop_ro("rows_received",
+                   [](const GroupRoute& self) { return self.route.rows_received(); })
+      .def_prop_ro(
+          "send_counts",
+          [](const GroupRoute& self) { return numbers_of(self.route, self.route.send_counts()); })
+      .def_prop_ro(
+          "recv_counts",
+          [](const GroupRoute& self) { return numbers_of(self.route, self.route.recv_counts()); })
+      .def_prop_ro("send_rows", [](const GroupRoute& self) {
+        return numbers_of(self.route, self.route.send_rows());
+      });
+  method(type, "apply",
+         [](const GroupRoute& self, Arg start, const nb::tuple& fields, Arg packed, Arg out) {
+           return apply_fields(self, start, fields, packed, out);
+         });
+  method(type, "reverse",
+         [](const GroupRoute& self, Arg start, Arg y, Arg op, Arg packed, Arg precision, Arg out) {
+           return invoke(self.group, self.route, "route.reverse", start, [&](Arrays& a) {
+             const Input in = a.input(y, "y");
+             return [in, o = ReverseOptions{read_op(op), read_bool(packed, "packed"),
+                                            read_precision(precision), a.output(out)}](
+                        const auto& on) { return on.reverse(in, o); };
+           });
+         });
+  module.def("route", make_route, nb::arg(), nb::arg().none(), nb::arg().none());
+  module.def("route_indices", make_route_indices, nb::arg(), nb::arg().none(), nb::arg().none());
+}
+
+}  // namespace shardwise::python

@@ -1,0 +1,268 @@
+// Meshes, sharded arrays, reshard plans and halos.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "core/text.hpp"
+#include "invoke.hpp"
+#include "specs.hpp"
+
+namespace shardwise::python {
+namespace {
+
+struct Sharded {
+  ShardedArray array;
+  nb::object local;   // As the user sees it.
+  nb::object holder;  // Of a borrowed part.
+  nb::object kind;
+
+  [[nodiscard]] const Group& group() const { return array.mesh().group(); }
+};
+
+struct GroupHalo {
+  Group group;
+  Halo halo;
+};
+
+// A part has to stay an array, so that lists and the like give NumPy arrays.
+nb::object lasting(nb::handle kind) {
+  return kind && nb::cast<bool>(kind.attr("is_array")) ? nb::borrow(kind) : nb::object();
+}
+
+Sharded owning(const ShardedArray& array, nb::handle kind) {
+  return {array, to_python(array.local(), kind), {}, nb::borrow(kind)};
+}
+
+Sharded borrowing(const ShardedArray& array, Arg part, const Operand& operand) {
+  const nb::object kind = lasting(operand.kind);
+  return {array, kind ? nb::borrow(part) : operand.holder, operand.holder, kind};
+}
+
+Sharded result_in(const ShardedArray& array, Arg out, const std::optional<Operand>& written,
+                  nb::handle kind) {
+  return written ? borrowing(array, out, *written) : owning(array, kind);
+}
+
+std::optional<Operand> read_out(Arg out) {
+  return out.is_none() ? std::nullopt : std::optional(write_operand(out, "out"));
+}
+
+Output output_of(const std::optional<Operand>& written) {
+  return written ? as_output(*written) : Output();
+}
+
+const Sharded& read_sharded(Arg array) {
+  if (!nb::isinstance<Sharded>(array)) reject_value(array, "the array", "a ShardedArray");
+  return nb::cast<const Sharded&>(array);
+}
+
+std::pair<Spec, PlanOptions> read_target(Arg spec, Arg sizes, Arg block, Arg mesh) {
+  const Spec read = read_spec(spec);
+  PlanOptions options{read_part_sizes(sizes, read), read_block(block)};
+  if (!mesh.is_none() && !nb::isinstance<Mesh>(mesh)) reject_value(mesh, "mesh", "a Mesh");
+  if (!mesh.is_none()) options.mesh = nb::cast<Mesh>(mesh);
+  return {read, options};
+}
+
+Sharded shard_whole(const Mesh& mesh, Arg x, Arg spec, Arg sizes, Arg block, Arg root) {
+  Operand whole;
+  const auto read = [&] {
+    if (!x.is_none()) whole = read_operand(x, "x");
+    const Spec given = read_spec(spec);
+    return std::pair(given, ShardOptions{read_part_sizes(sizes, given), read_block(block),
+                                         read_optional_int(root, "root")});
+  };
+  const auto body = [&](const auto& given) {
+    return shard(whole.view, mesh, given.first, given.second);
+  };
+  const ShardedArray array = collective(mesh.group(), "shard", read, body);
+  return owning(array, lasting(whole.kind));
+}
+
+Sharded join_parts(const Mesh& mesh, Arg part, Arg spec, Arg partial) {
+  Operand operand;
+  const auto read = [&] {
+    operand = read_operand(part, "part");
+    return std::pair(read_spec(spec), FromLocalOptions{read_axis_names(partial, "partial")});
+  };
+  const auto body = [&](const auto& given) {
+    return from_local(operand.view, mesh, given.first, given.second);
+  };
+  return borrowing(collective(mesh.group(), "from_local", read, body), part, operand);
+}
+
+Sharded reshard_array(const Sharded& self, Arg spec, Arg sizes, Arg block, Arg mesh, Arg out) {
+  std::optional<Operand> written;
+  const auto read = [&] {
+    written = read_out(out);
+    return read_target(spec, sizes, block, mesh);
+  };
+  const auto body = [&](const auto& given) {
+    const PlanOptions& o = given.second;
+    return self.array.reshard(given.first, {o.sizes, o.block, o.mesh, output_of(written)});
+  };
+  return result_in(collective(self.group(), "reshard", read, body), out, written, self.kind);
+}
+
+template <class Reduce>
+nb::object reduce_array(const Sharded& self, const char* call, Arg axis, Arg how, Reduce reduce) {
+  const auto read = [&] {
+    return std::pair(read_optional_int(axis, "axis"), ShardedSumOptions{read_method(how)});
+  };
+  if (axis.is_none()) {
+    return to_python_scalar(collective(self.group(), call, read,
+                                       [&](const auto& given) { return reduce(given.second); }),
+                            self.kind);
+  }
+  return nb::cast(owning(
+      collective(self.group(), call, read,
+                 [&](const auto& given) { return reduce(given.second, given.first.value()); }),
+      self.kind));
+}
+
+void bind_array_facts(nb::class_<Sharded>& type) {
+  const auto names = [](const MeshAxes& axes) { return std::vector<std::string>(axes); };
+  type.def_ro("local", &Sharded::local)
+      .def_prop_ro("kind", [](const Sharded& self) { return self.kind ? self.kind : nb::none(); })
+      .def_prop_ro("dtype", [](const Sharded& self) { return dtype_to_numpy(self.array.dtype()); })
+      .def_prop_ro("shape", [](const Sharded& self) { return to_tuple(self.array.shape()); })
+      .def_prop_ro("offset", [](const Sharded& self) { return to_tuple(self.array.offset()); })
+      .def_prop_ro("sizes", [](const Sharded& self) { return self.array.sizes(); })
+      .def_prop_ro("partial", [=](const Sharded& self) { return names(self.array.partial()); })
+      .def_prop_ro("spec",
+                   [](const Sharded& self) {
+                     const Spec spec = self.array.spec();
+                     return std::vector<std::vector<std::string>>(spec.begin(), spec.end());
+                   })
+      .def("__str__", [](const Sharded& self) { return to_string(self.array); });
+  method(type, "with_local", [](const Sharded& self, Arg part) {
+    const Operand operand = read_operand(part, "part");
+    return borrowing(self.array.with_local(operand.view), part, operand);
+  });
+}
+
+void bind_array_calls(nb::class_<Sharded>& type) {
+  method(type, "reshard",
+         [](const Sharded& self, Arg spec, Arg sizes, Arg block, Arg mesh, Arg out) {
+           return reshard_array(self, spec, sizes, block, mesh, out);
+         });
+  method(type, "plan", [](const Sharded& self, Arg spec, Arg sizes, Arg block, Arg mesh) {
+    return collective(
+        self.group(), "plan", [&] { return read_target(spec, sizes, block, mesh); },
+        [&](const auto& given) { return self.array.plan(given.first, given.second); });
+  });
+  method(type, "halo", [](const Sharded& self, Arg width, Arg periodic, Arg corners) {
+    return GroupHalo{
+        self.group(),
+        collective(
+            self.group(), "halo", [&] { return read_halo_options(width, periodic, corners); },
+            [&](const HaloOptions& options) { return self.array.halo(options); })};
+  });
+  method(type, "sum", [](const Sharded& self, Arg axis, Arg how) {
+    return reduce_array(self, "sum", axis, how,
+                        [&](auto options, auto... at) { return self.array.sum(at..., options); });
+  });
+  method(type, "mean", [](const Sharded& self, Arg axis, Arg how) {
+    return reduce_array(self, "mean", axis, how,
+                        [&](auto options, auto... at) { return self.array.mean(at..., options); });
+  });
+  method(type, "min", [](const Sharded& self, Arg axis) {
+    return reduce_array(self, "min", axis, nb::str("exact"),
+                        [&](auto, auto... at) { return self.array.min(at...); });
+  });
+  method(type, "max", [](const Sharded& self, Arg axis) {
+    return reduce_array(self, "max", axis, nb::str("exact"),
+                        [&](auto, auto... at) { return self.array.max(at...); });
+  });
+}
+
+void bind_plans(nb::module_& module) {
+  nb::class_<ReshardPlan> type(module, "ReshardPlan");
+  type.def("__str__", [](const ReshardPlan& plan) { return to_string(plan); })
+      .def_prop_ro("local_shape",
+                   [](const ReshardPlan& plan) { return to_tuple(plan.local_shape()); });
+  method(type, "apply", [](const ReshardPlan& plan, const Group& group, Arg array, Arg out) {
+    std::optional<Operand> written;
+    const auto read = [&] {
+      written = read_out(out);
+      return &read_sharded(array);
+    };
+    const auto body = [&](const Sharded* given) {
+      return plan(given->array, {output_of(written)});
+    };
+    const ShardedArray result = collective(group, "reshard", read, body);
+    return result_in(result, out, written, read_sharded(array).kind);
+  });
+  // Its Work gives the new part, for `wrap`.
+  method(
+      type, "start",
+      [](const ReshardPlan& plan, const Group& group, Arg start, Arg array, Arg out) -> nb::object {
+        Arrays arrays;
+        OutOptions options;
+        try {
+          arrays.input(read_sharded(array).local);
+          options.out = arrays.output(out);
+        } catch (const std::exception&) {
+          return refuse(group, "reshard", start);
+        }
+        return start(PendingWork(plan.start()(read_sharded(array).array, options), {arrays}));
+      });
+  method(type, "wrap", [](const ReshardPlan& plan, Arg part) {
+    const Operand operand = read_operand(part, "part");
+    return borrowing(plan.wrap(operand.view), part, operand);
+  });
+}
+
+void bind_halos(nb::module_& module) {
+  nb::class_<GroupHalo> type(module, "Halo");
+  type.def_prop_ro("shape", [](const GroupHalo& self) { return to_tuple(self.halo.shape()); })
+      .def_prop_ro("origin", [](const GroupHalo& self) { return to_tuple(self.halo.origin()); });
+  const auto read_padded = [](Arrays& arrays, Arg padded) {
+    arrays.gives_nothing = true;
+    return arrays.output(padded, "the padded array");
+  };
+  method(type, "exchange", [=](const GroupHalo& self, Arg start, Arg padded) {
+    return invoke(self.group, self.halo, "halo.exchange", start, [&](Arrays& a) {
+      return [cells = read_padded(a, padded)](const auto& on) { return on.exchange(cells); };
+    });
+  });
+  method(type, "accumulate", [=](const GroupHalo& self, Arg start, Arg padded) {
+    return invoke(self.group, self.halo, "halo.accumulate", start, [&](Arrays& a) {
+      return [cells = read_padded(a, padded)](const auto& on) { return on.accumulate(cells); };
+    });
+  });
+}
+
+void bind_meshes(nb::module_& module) {
+  nb::class_<Mesh> type(module, "Mesh");
+  type.def_prop_ro("coords", &Mesh::coords)
+      .def("group",
+           [](const Mesh& mesh, std::string_view name) { return Group(mesh.group(name)); });
+  method(type, "shard", [](const Mesh& mesh, Arg x, Arg spec, Arg sizes, Arg block, Arg root) {
+    return shard_whole(mesh, x, spec, sizes, block, root);
+  });
+  method(type, "from_local", [](const Mesh& mesh, Arg part, Arg spec, Arg partial) {
+    return join_parts(mesh, part, spec, partial);
+  });
+  module.def(
+      "mesh",
+      [](const Group& group, Arg shape) {
+        return collective(
+            group, "Mesh", [&] { return read_mesh_axes(shape); },
+            [&](const auto& axes) { return Mesh(group, axes); });
+      },
+      nb::arg(), nb::arg().none());
+}
+
+}  // namespace
+
+void bind_sharding(nb::module_& module) {
+  nb::class_<Sharded> type(module, "ShardedArray");
+  bind_array_facts(type);
+  bind_array_calls(type);
+  bind_plans(module);
+  bind_halos(module);
+  bind_meshes(module);
+}
+
+}  // namespace shardwise::python

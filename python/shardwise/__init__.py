@@ -1,0 +1,60 @@
+"""Moves and combines arrays that are split across threads and processes.
+
+Any split, the same bits, and errors instead of hangs.
+
+>>> import shardwise as sw
+>>> sw.run_threads(3, lambda g: g.all_reduce(g.rank))
+[3, 3, 3]
+"""
+
+from shardwise import _core
+from shardwise._calls import Work
+from shardwise._errors import (
+    ArgumentError,
+    Error,
+    MismatchError,
+    PeerLostError,
+    ResourceError,
+    TimeoutError,
+)
+from shardwise._group import (
+    Group,
+    Stats,
+    join,
+    reshard_by_destination,
+    run_threads,
+    split_sizes,
+    world,
+)
+from shardwise._halo import Halo
+from shardwise._mesh import Mesh
+from shardwise._route import Route
+from shardwise._sharded import ReshardPlan, ShardedArray, from_local, shard
+from shardwise._team import Team
+
+__version__: str = _core.version
+
+__all__ = [
+    "ArgumentError",
+    "Error",
+    "Group",
+    "Halo",
+    "Mesh",
+    "MismatchError",
+    "PeerLostError",
+    "ReshardPlan",
+    "ResourceError",
+    "Route",
+    "ShardedArray",
+    "Stats",
+    "Team",
+    "TimeoutError",
+    "Work",
+    "from_local",
+    "join",
+    "reshard_by_destination",
+    "run_threads",
+    "shard",
+    "split_sizes",
+    "world",
+]

@@ -1,0 +1,240 @@
+"""Arrays that are split over a mesh."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from shardwise import _core
+from shardwise._calls import Method, Work
+from shardwise._errors import ArgumentError
+from shardwise._halo import Halo
+from shardwise._mesh import Mesh
+from shardwise._picture import draw_layout
+
+MeshAxes = str | Sequence[str] | None
+Spec = Sequence[MeshAxes] | None
+PartSizes = Sequence[Sequence[int] | None] | Sequence[int] | None
+Block = int | Sequence[int] | None
+Width = int | Sequence[int | Sequence[int]]
+
+
+def _core_of(value: Any) -> Any:
+    # Anything else goes to the library as it is, so that all ranks hear what is wrong with it.
+    return value._core if isinstance(value, Mesh | ShardedArray) else value
+
+
+def _entry(names: list[str]) -> str | tuple[str, ...] | None:
+    return tuple(names) if len(names) > 1 else next(iter(names), None)
+
+
+class ShardedArray:
+    """One rank's handle on a global array, from `shard` or `from_local`.
+
+    Its methods are collectives of the mesh's group, but for `with_local`.
+    """
+
+    __slots__ = ("_core", "_mesh")
+
+    def __init__(self, core: _core.ShardedArray, mesh: Mesh) -> None:
+        self._core = core
+        self._mesh = mesh
+
+    @property
+    def local(self) -> Any:
+        """This rank's part."""
+        return self._core.local
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the global array."""
+        return self._core.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self.local.dtype
+
+    @property
+    def offset(self) -> tuple[int, ...]:
+        """The global indices of the local part's first element."""
+        return self._core.offset
+
+    @property
+    def spec(self) -> tuple[str | tuple[str, ...] | None, ...]:
+        """For each axis, the mesh axes that split it."""
+        return tuple(_entry(names) for names in self._core.spec)
+
+    @property
+    def partial(self) -> tuple[str, ...]:
+        """The mesh axes over which the parts are still to be summed."""
+        return tuple(self._core.partial)
+
+    @property
+    def sizes(self) -> tuple[tuple[int, ...], ...]:
+        """For each axis, the extents of its parts."""
+        return tuple(map(tuple, self._core.sizes))
+
+    @property
+    def mesh(self) -> Mesh:
+        return self._mesh
+
+    def with_local(self, part: Any) -> "ShardedArray":
+        """The same split with another part, which it borrows. It doesn't communicate."""
+        return ShardedArray(self._core.with_local(part), self._mesh)
+
+    def full(self, *, out: Any = None) -> Any:
+        """The global array, on every rank."""
+        return self.reshard(None, out=out).local
+
+    def reshard(
+        self,
+        spec: Spec,
+        *,
+        sizes: PartSizes = None,
+        block: Block = None,
+        mesh: Mesh | None = None,
+        out: Any = None,
+    ) -> "ShardedArray":
+        """The same global array, split another way. A rank receives only what it lacks.
+
+        >>> def columns(g):
+        ...     rows = sw.shard(np.arange(4).reshape(2, 2), sw.Mesh(g, {"x": 2}), ("x", None))
+        ...     return rows.reshard((None, "x")).local.tolist()
+        >>> sw.run_threads(2, columns)
+        [[[0], [2]], [[1], [3]]]
+        """
+        core = self._core.reshard(spec, sizes, block, _core_of(mesh), out)
+        return ShardedArray(core, mesh or self._mesh)
+
+    def plan(
+        self, spec: Spec, *, sizes: PartSizes = None, block: Block = None, mesh: Mesh | None = None
+    ) -> "ReshardPlan":
+        """That reshard as a plan, for any array of this layout."""
+        return ReshardPlan(self._core.plan(spec, sizes, block, _core_of(mesh)), mesh or self._mesh)
+
+    def halo(
+        self, width: Width = 1, periodic: bool | Sequence[bool] = False, corners: bool = True
+    ) -> Halo:
+        """Plans ghost cells. `width` and `periodic` are one for all axes, or one for each.
+
+        An axis's width may be a pair: before and after the interior.
+        """
+        return Halo(self._core.halo(width, periodic, corners), self._core)
+
+    def _reduced(self, result: Any) -> Any:
+        return (
+            ShardedArray(result, self._mesh) if isinstance(result, _core.ShardedArray) else result
+        )
+
+    def sum(self, axis: int | None = None, *, method: Method = "exact") -> Any:
+        """A scalar, or with an axis a ShardedArray, whose bits don't depend on the split.
+
+        >>> float(sw.shard([1e16, 1, -1e16], sw.Mesh(sw.world(), {"x": 1}), ("x",)).sum())
+        1.0
+        """
+        return self._reduced(self._core.sum(axis, method))
+
+    def mean(self, axis: int | None = None, *, method: Method = "exact") -> Any:
+        """The sum, divided once."""
+        return self._reduced(self._core.mean(axis, method))
+
+    def min(self, axis: int | None = None) -> Any:
+        return self._reduced(self._core.min(axis))
+
+    def max(self, axis: int | None = None) -> Any:
+        return self._reduced(self._core.max(axis))
+
+    def __repr__(self) -> str:
+        return f"<ShardedArray {self._core}, with {tuple(self.local.shape)} at {self.offset} here>"
+
+    def _repr_html_(self) -> str:
+        return draw_layout(
+            str(self._core),
+            self._mesh.shape,
+            self._core.spec,
+            self._core.sizes,
+            self._mesh.group().rank,
+        )
+
+
+class ReshardPlan:
+    """From `ShardedArray.plan`. Applying it is a collective; printing it says who sends what.
+
+    >>> def plan(g):
+    ...     return sw.shard([1, 2, 3], sw.Mesh(g, {"x": 2}), ("x",)).plan((None,))
+    >>> print(sw.run_threads(2, plan)[0])
+    reshard (3,) from (x,) on mesh x=2 to (None,) on mesh x=2
+      rank 0 -> rank 1: [0:2], 2 elements
+      rank 1 -> rank 0: [2:3], 1 element
+    """
+
+    __slots__ = ("_core", "_mesh")
+
+    def __init__(self, core: _core.ReshardPlan, mesh: Mesh) -> None:
+        self._core = core
+        self._mesh = mesh
+
+    @property
+    def local_shape(self) -> tuple[int, ...]:
+        """Of this rank's part of the result, and so of `out`."""
+        return self._core.local_shape
+
+    def __call__(self, array: ShardedArray, *, out: Any = None) -> ShardedArray:
+        """`array` must have the layout that the plan was made from, and may have any dtype."""
+        core = self._core.apply(self._mesh.group()._core, _core_of(array), out)
+        return ShardedArray(core, self._mesh)
+
+    def start(self, array: ShardedArray, *, out: Any = None) -> Work:
+        """The same without blocking."""
+
+        def wrap(work: _core.Work) -> Work:
+            return Work(work, lambda part: ShardedArray(self._core.wrap(part), self._mesh))
+
+        work: Work = self._core.start(self._mesh.group()._core, wrap, _core_of(array), out)
+        return work
+
+    def __str__(self) -> str:
+        return str(self._core)
+
+    def __repr__(self) -> str:
+        return f"<ReshardPlan: {str(self).splitlines()[0]}>"
+
+
+def _require_mesh(mesh: object) -> None:
+    if not isinstance(mesh, Mesh):
+        raise ArgumentError(f"mesh must be a Mesh, not {mesh!r}")
+
+
+def shard(
+    x: Any,
+    mesh: Mesh,
+    spec: Spec,
+    *,
+    sizes: PartSizes = None,
+    block: Block = None,
+    root: int | None = None,
+) -> ShardedArray:
+    """Splits an array that is whole on every rank, or on `root` alone. Each rank gets a copy.
+
+    A spec gives, for each axis, the mesh axes that split it, the major one first. `sizes` gives an
+    axis's parts their extents; else they are even, in multiples of `block`.
+
+    >>> sw.run_threads(2, lambda g: sw.shard([1, 2, 3], sw.Mesh(g, {"x": 2}), ("x",)).local)
+    [array([1, 2]), array([3])]
+    """
+    _require_mesh(mesh)
+    return ShardedArray(mesh._core.shard(x, spec, sizes, block, root), mesh)
+
+
+def from_local(part: Any, mesh: Mesh, spec: Spec, *, partial: MeshAxes = None) -> ShardedArray:
+    """Makes a global array of the ranks' parts, which it borrows.
+
+    With `partial`, the array is the sum of the parts along those mesh axes.
+
+    >>> sw.run_threads(2, lambda g: sw.from_local([1, 2], sw.Mesh(g, {"x": 2}), ("x",)).offset)
+    [(0,), (2,)]
+    """
+    _require_mesh(mesh)
+    return ShardedArray(mesh._core.from_local(part, spec, partial), mesh)
