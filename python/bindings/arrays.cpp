@@ -52,8 +52,7 @@ Operand to_operand(nb::handle object, const char* name, bool writes) {
   if (PyArray_CheckExact(object.ptr()) && PyArray_ISNOTSWAPPED(as_numpy(object))) {
     return {view_of_numpy(object), nb::borrow(object), {}};
   }
-  const nb::handle convert = hooks().convert;
-  const nb::object pair = convert(object, name, writes);
+  const nb::object pair = call_python(hooks().convert, object, nb::str(name), nb::bool_(writes));
   const nb::object array = pair[0], kind = pair[1];
   if (!PyArray_Check(array.ptr())) reject(name, " did not convert to an array");
   return {view_of_numpy(array), array, kind.is_none() ? nb::object() : kind};
@@ -106,8 +105,7 @@ DType dtype_from_numpy(nb::handle dtype) {
   if (!PyArray_DescrCheck(dtype.ptr())) reject("a dtype must be NumPy's");
   auto* const descr = reinterpret_cast<PyArray_Descr*>(dtype.ptr());
   if (const std::optional<DType> builtin = builtin_dtype(descr)) return *builtin;
-  const nb::handle label_of = hooks().label_of;
-  const nb::object label = label_of(dtype);
+  const nb::object label = call_python(hooks().label_of, dtype);
   const auto text = nb::cast<std::string_view>(label);
   return text == "bfloat16"
              ? DType::bfloat16
@@ -119,13 +117,13 @@ nb::object dtype_to_numpy(DType dtype) {
     return nb::steal(reinterpret_cast<PyObject*>(
         PyArray_DescrFromType(numpy_types[static_cast<std::size_t>(dtype.code())])));
   }
-  const nb::handle from_label = hooks().from_label;
-  return from_label(dtype == DType::bfloat16 ? "bfloat16" : dtype.label(), dtype.itemsize());
+  const std::string_view label = dtype == DType::bfloat16 ? "bfloat16" : dtype.label();
+  return call_python(hooks().from_label, nb::cast(label), nb::int_(dtype.itemsize()));
 }
 
 nb::object to_python(const Array& array, nb::handle kind) {
   if (!array) return nb::none();
-  return kind ? kind.attr("wrap")(to_numpy(array)) : to_numpy(array);
+  return kind ? call_python(nb::getattr(kind, "wrap"), to_numpy(array)) : to_numpy(array);
 }
 
 nb::object to_python_scalar(const Array& array, nb::handle kind) {

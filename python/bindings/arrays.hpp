@@ -2,13 +2,10 @@
 // object is first given a NumPy view by the package's `_kinds` module.
 #pragma once
 
-#include <nanobind/nanobind.h>
-
+#include "interpreter.hpp"
 #include "shardwise/shardwise.hpp"
 
 namespace shardwise::python {
-
-namespace nb = nanobind;
 
 /// An attribute of one of the package's own modules.
 nb::object package_attribute(const char* module, const char* name);

@@ -217,16 +217,16 @@ nb::list run_on_threads(int size, const nb::callable& body) {
   std::vector<nb::object> results(std::clamp(size, 0, 1 << 16));
   // The library tells causes from their consequences by C++ type, so a lost peer is marked as one.
   std::exception_ptr lost;
-  const auto on_rank = [&](Group& group) {
-    const nb::gil_scoped_acquire gil;
+  const auto run_rank = [&](const Group& group) {
     try {
-      results[group.rank()] = body(Group(group));
+      results[group.rank()] = call_python(body, nb::cast(Group(group)));
     } catch (const nb::python_error& error) {
       if (!error.matches(package_attribute("_errors", "PeerLostError"))) throw;
       if (!lost) lost = std::current_exception();
       throw PeerLostError("", group.rank());
     }
   };
+  const auto on_rank = [&](Group& group) { with_gil([&] { run_rank(group); }); };
   try {
     without_gil([&] { run_threads(size, on_rank); });
   } catch (const PeerLostError&) {

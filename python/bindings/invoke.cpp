@@ -65,7 +65,7 @@ std::string reason_for_failure() {
     throw;
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
-    const std::string text = nb::str(error.value()).c_str();
+    const std::string text = printable(nb::str(error.value()));
     const bool is_ours = error.matches(package_attribute("_errors", "ArgumentError"));
     return is_ours ? text : cat(nb::type_name(error.type()).c_str(), ": ", text);
   } catch (const std::exception& error) {
@@ -84,7 +84,8 @@ nb::object refuse(const Group& group, const char* call, Arg start) {
   const auto& state = detail::Access::state(group);
   const auto body = [reason](detail::Call&) -> Array { reject(reason); };
   if (!start.is_none())
-    return start(PendingWork(detail::Access::make_work(state, state->start(call, body)), {}));
+    return PendingWork(detail::Access::make_work(state, state->start(call, body)), {})
+        .wrap_in(start);
   without_gil([&] { state->run(call, body); });
   return nb::none();
 }

@@ -1,29 +1,9 @@
 // What every binding shares: read the arguments, let go of the GIL, call, and wrap the result.
 #pragma once
 
-#include <cxxabi.h>
-#include <unistd.h>
-
 #include "values.hpp"
 
 namespace shardwise::python {
-
-/// Runs `body` while other Python threads run.
-template <class Body>
-auto without_gil(Body body) {
-  struct Released {
-    PyThreadState* state = PyEval_SaveThread();
-    ~Released() {
-      try {
-        PyEval_RestoreThread(state);
-      } catch (const abi::__forced_unwind&) {
-        // The interpreter is exiting and is ending this daemon thread, which unwinding would abort.
-        for (;;) pause();
-      }
-    }
-  } const released;
-  return body();
-}
 
 /// One call's arrays. It keeps them alive, and knows what the call is to return.
 class Arrays {
@@ -55,6 +35,8 @@ class PendingWork {
 
   [[nodiscard]] bool done() const { return state_->work.done(); }
   nb::object wait();
+  /// Hands it to `start`, the class that wraps a started call.
+  nb::object wrap_in(Arg start) && { return call_python(start, nb::cast(std::move(*this))); }
 
  private:
   struct State {
@@ -93,7 +75,7 @@ auto collective(const Group& group, const char* call, Read read, Body body) {
 template <class Target, class Bound>
 nb::object call_or_start(const Target& target, Arg start, Arrays& arrays, const Bound& bound) {
   if (!start.is_none())
-    return start(PendingWork(without_gil([&] { return bound(target.start()); }), {arrays}));
+    return PendingWork(without_gil([&] { return bound(target.start()); }), {arrays}).wrap_in(start);
   if constexpr (std::is_void_v<decltype(bound(target))>) {
     without_gil([&] { bound(target); });
     return nb::none();

@@ -15,7 +15,7 @@ void set_error(const char* name, const Error& error, const Details&... details) 
   // A message may have been cut in the middle of a character.
   const nb::object text = nb::steal(PyUnicode_DecodeUTF8(
       error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
-  PyErr_SetObject(type.ptr(), type(text, details...).ptr());
+  PyErr_SetObject(type.ptr(), call_python(type, text, details...).ptr());
 }
 
 void translate(const std::exception_ptr& exception, void* /*payload*/) {
@@ -26,7 +26,7 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   } catch (const MismatchError& error) {
     set_error("MismatchError", error);
   } catch (const PeerLostError& error) {
-    set_error("PeerLostError", error, error.rank());
+    set_error("PeerLostError", error, nb::int_(error.rank()));
   } catch (const TimeoutError& error) {
     set_error("TimeoutError", error, to_tuple(error.ranks()));
   } catch (const ResourceError& error) {

@@ -24,7 +24,8 @@ GroupRoute make_route(const Group& group, Arg destinations, Arg drop) {
 }
 
 std::vector<std::int64_t> read_rows(Arg rows) {
-  const nb::object array = package_attribute("_kinds", "as_indices")(rows, "a list of rows");
+  const nb::object array =
+      call_python(package_attribute("_kinds", "as_indices"), rows, nb::str("a list of rows"));
   return read_operand(array, "a list of rows").view.to_vector<std::int64_t>();
 }
 
@@ -60,8 +61,8 @@ nb::object apply_fields(const GroupRoute& self, Arg start, const nb::tuple& fiel
     return refuse(self.group, "route.apply", start);
   }
   if (!start.is_none())
-    return start(
-        PendingWork(self.route.start().apply(inputs, options), std::move(arrays), several));
+    return PendingWork(self.route.start().apply(inputs, options), std::move(arrays), several)
+        .wrap_in(start);
   const std::vector<View> views(inputs.begin(), inputs.end());
   const nb::tuple results =
       results_of(arrays, without_gil([&] { return self.route.apply(views, options); }));

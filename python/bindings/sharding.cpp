@@ -205,7 +205,8 @@ void bind_plans(nb::module_& module) {
         } catch (const std::exception&) {
           return refuse(group, "reshard", start);
         }
-        return start(PendingWork(plan.start()(read_sharded(array).array, options), {arrays}));
+        return PendingWork(plan.start()(read_sharded(array).array, options), {arrays})
+            .wrap_in(start);
       });
   method(type, "wrap", [](const ReshardPlan& plan, Arg part) {
     const Operand operand = read_operand(part, "part");

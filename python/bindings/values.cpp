@@ -6,8 +6,14 @@
 
 namespace shardwise::python {
 
+std::string printable(const nb::str& text) {
+  PyObject* const bytes = PyUnicode_AsEncodedString(text.ptr(), "utf-8", "backslashreplace");
+  if (bytes == nullptr) throw nb::python_error();
+  return nb::steal<nb::bytes>(bytes).c_str();
+}
+
 void reject_value(Arg value, const char* name, const char* wanted) {
-  const std::string shown = nb::repr(value).c_str();
+  const std::string shown = printable(nb::repr(value));
   reject(name, " must be ", wanted, ", not ",
          shown.size() <= 80 ? shown : cat("a ", nb::inst_name(value).c_str()));
 }

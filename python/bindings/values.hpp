@@ -13,6 +13,9 @@ namespace shardwise::python {
 
 using Arg = nb::handle;
 
+/// In UTF-8, with escapes for what that can't hold.
+std::string printable(const nb::str& text);
+
 [[noreturn]] void reject_value(Arg value, const char* name, const char* wanted);
 
 std::int64_t read_int64(Arg value, const char* name);

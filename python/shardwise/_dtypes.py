@@ -45,6 +45,7 @@ def _describe(dtype: np.dtype[Any]) -> object:
         "names": list(dtype.names),
         "formats": [_describe(dtype.fields[name][0]) for name in dtype.names],
         "offsets": [dtype.fields[name][1] for name in dtype.names],
+        "titles": [(*dtype.fields[name], None)[2] for name in dtype.names],
         "itemsize": dtype.itemsize,
     }
 

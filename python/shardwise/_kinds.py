@@ -42,8 +42,6 @@ TORCH = Kind(_to_torch, is_array=True, is_writable=True)
 _LIST = Kind(np.ndarray.tolist)
 _TUPLE = Kind(lambda result: tuple(result.tolist()) if result.ndim else result.item())
 _NUMPY_SCALAR = Kind(lambda result: result[()])
-_BYTES = Kind(np.ndarray.tobytes)
-_BYTEARRAY = Kind(lambda result: bytearray(result.tobytes()))
 _MEMORYVIEW = Kind(lambda result: result.data)
 
 
@@ -106,18 +104,38 @@ def _from_numpy(x: NDArray, name: str, writes: bool) -> Converted:
     return np.asarray(x, x.dtype.newbyteorder("=")), None
 
 
-def _from_python(x: object, name: str, kind: Kind) -> Converted:
+def _array_of_numbers(x: object) -> NDArray:
     values = np.array(x)
+    # NumPy rounds integers to floats when only some of them fit an int64.
+    if values.size > 1 and values.dtype == np.float64 and values.max() >= 2.0**63:
+        exact = np.array(x, object)
+        if all(isinstance(each, int | np.integer) for each in exact.flat):
+            return exact if values.min() < 0 else exact.astype(np.uint64)
+    return values
+
+
+def _from_python(x: object, name: str, kind: Kind) -> Converted:
+    try:
+        values = _array_of_numbers(x)
+    except ValueError as error:
+        raise ArgumentError(f"{name} must hold numbers in a regular shape: {error}") from None
     if values.dtype.kind in "OU":
-        raise ArgumentError(f"{name} must hold numbers of at most 64 bits, in a regular shape")
+        raise ArgumentError(f"{name} must hold numbers of one type of at most 64 bits")
     return values, kind
+
+
+def _raw_kind(dtype: np.dtype[Any], from_bytes: Callable[[bytes], Any]) -> Kind:
+    """A result of another dtype, which another rank chose, stays a NumPy array."""
+    return Kind(lambda result: from_bytes(result.tobytes()) if result.dtype == dtype else result)
 
 
 def _from_buffer(x: Any, name: str, writes: bool) -> Converted:
     values, _ = _from_numpy(np.asarray(memoryview(x)), name, writes)
     if isinstance(x, array.array):
-        return values, Kind(lambda result: array.array(x.typecode, result.tobytes()))
-    return values, {bytes: _BYTES, bytearray: _BYTEARRAY, memoryview: _MEMORYVIEW}.get(type(x))
+        return values, _raw_kind(values.dtype, lambda data: array.array(x.typecode, data))
+    if isinstance(x, bytes | bytearray):
+        return values, _raw_kind(values.dtype, bytes if isinstance(x, bytes) else bytearray)
+    return values, _MEMORYVIEW if isinstance(x, memoryview) else None
 
 
 def _from_protocol(x: Any, name: str, writes: bool) -> Converted:
