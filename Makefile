@@ -3,19 +3,21 @@
 #   make             build the library, the program and the examples in build/release
 #   make demo        run molecular dynamics on 1 to 4 processes, a Poisson solver and a speed table
 #   make test        run the tests
-#   make test-long   also those that need minutes and many GiB
+#   make test-all    also the Python tests beside PyTorch and JAX, set up in build/frameworks
+#   make test-long   the tests, with those that need minutes and many GiB
 #   make lint        check formatting, and run the linters; FILES="a.cpp b.py" picks files
 #   make format      reformat the sources; FILES picks files
-#   make bench       compare with MPI; BENCH_ARGS="--help" lists the options
+#   make bench       compare with MPI and Gloo; BENCH_ARGS="--help" lists the options
 #   make install     install into PREFIX
 #   make clean       remove build/
 
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 BUILD = cmake --build --parallel $(JOBS) --preset
-PYTEST = .venv/bin/pytest tests
+WITH_PACKAGE = PYTHONPATH="$(CURDIR)/build/dev/python"
+PYTEST = $(WITH_PACKAGE) .venv/bin/pytest tests
 
-.PHONY: all demo dev-setup dev test test-long lint format bench install clean
+.PHONY: all demo dev-setup dev test test-all test-long lint format bench install clean
 .NOTPARALLEL:
 
 all:
@@ -31,7 +33,7 @@ demo: all
 	build/release/bin/shardwise bench all_reduce --sizes 16,1K,64K,1M,16M
 
 dev-setup:
-	@scripts/require-packages build bench test
+	@scripts/require-packages build python bench test
 	@scripts/make-venv
 	cmake --preset dev
 
@@ -41,6 +43,12 @@ dev: dev-setup
 test: dev
 	ctest --preset dev -LE long
 	$(PYTEST)
+
+# Tests skip without their framework, so first see that both load, even after Shardwise has.
+test-all: test
+	@scripts/make-frameworks-env
+	$(WITH_PACKAGE) build/frameworks/bin/python -c 'import shardwise, jax, torch'
+	$(WITH_PACKAGE) build/frameworks/bin/python -m pytest tests/python
 
 test-long: export SHARDWISE_TEST_LONG = 1
 test-long: dev
@@ -59,7 +67,9 @@ format:
 	scripts/lint --format $(FILES)
 
 bench:
-	@scripts/require-packages build bench
+	@scripts/require-packages build python bench
+	@scripts/make-venv
+	@scripts/make-frameworks-env
 	prefixes=$$(scripts/newer-mpis) && \
 	  cmake --preset bench -DSHARDWISE_BENCH_MPI_PREFIXES="$$prefixes"
 	$(BUILD) bench
