@@ -12,7 +12,7 @@ from pathlib import Path
 from bench.harness import BenchError, Harness, choose_cpus, find_mpis
 from bench.report import Target, print_targets
 from bench.sizes import parse_size
-from bench.suites import memory, sharded, sums, sweeps, versus
+from bench.suites import memory, python, sharded, sums, sweeps, versus
 
 SUITES: dict[str, Callable[[Harness], list[Target]]] = {
     "speed": versus.speed,
@@ -23,6 +23,7 @@ SUITES: dict[str, Callable[[Harness], list[Target]]] = {
     "halo": sharded.halo,
     "planning": sharded.planning,
     "sums": sums.sums,
+    "python": python.python,
     "memory": memory.memory,
     "scaling": sweeps.scaling,
     "cliffs": sweeps.cliffs,
@@ -36,6 +37,7 @@ DEFAULT_SUITES = (
     "halo",
     "planning",
     "sums",
+    "python",
     "memory",
     "scaling",
 )

@@ -1,0 +1,120 @@
+"""The Python package beside mpi4py (T10), and beside DTensor and Gloo (T6 and T7)."""
+
+import re
+import subprocess
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from pathlib import Path
+from statistics import geometric_mean
+
+from bench.harness import BenchError, Harness, Mpi, Record
+from bench.report import Target, microseconds, print_table, times
+from bench.sizes import format_size
+from bench.suites.versus import SIZES
+
+_INTERPRETER = Path("build/frameworks/bin/python")
+
+
+class _PythonRanks(Mpi):
+    """Starts Python in place of the measuring program, with that program's MPI for mpi4py."""
+
+    def command(self, ranks: int) -> list[str]:
+        package = Path(self.program).parents[1] / "python"
+        if not _INTERPRETER.exists() or not any(package.glob("shardwise/_core*.so")):
+            raise BenchError(
+                f"the python suite needs {_INTERPRETER} and {package}; run `make bench`"
+            )
+        environment = [f"PYTHONPATH={package}", f"MPI4PY_LIBMPI={self._library()}"]
+        environment += ["GLOO_SOCKET_IFNAME=lo", "OMP_NUM_THREADS=1"]
+        launch = super().command(ranks)[:-1]
+        return ["env", *environment, *launch, str(_INTERPRETER), "-m", "bench.python_jobs"]
+
+    def _library(self) -> str:
+        listing = subprocess.run(["ldd", self.program], capture_output=True, text=True, check=True)
+        if found := re.search(r"libmpi(?:ch)?\.so\S* => (/.*) \(", listing.stdout):
+            return found[1]
+        raise BenchError(f"{self.program} loads no MPI library")
+
+
+def _race(
+    harness: Harness, job: str, mpi: Mpi, milliseconds: int, **settings: object
+) -> list[Record]:
+    return harness.run(
+        job,
+        _PythonRanks(**asdict(mpi)),
+        ranks=2,
+        rounds=harness.effort(5, quick=3),
+        milliseconds=harness.effort(milliseconds, quick=milliseconds // 5),
+        **settings,
+    )
+
+
+def _all_reduce(harness: Harness) -> list[Target]:
+    sizes = harness.sizes(harness.effort(SIZES, quick=SIZES[:-2]))
+    seconds: dict[tuple[int, str], dict[str, float]] = defaultdict(dict)
+    for mpi in harness.mpis:
+        for record in _race(harness, "all_reduce", mpi, 50, sizes=sizes):
+            seconds[record.size, record.mpi][record.contender] = record.value
+    rows, speeds = [], {}
+    for size in sizes:
+        # Seconds from two runs can't be compared: the fastest MPI is the one beaten by least.
+        runs = {mpi.title: seconds[size, mpi.title] for mpi in harness.mpis}
+        speeds[size], title = min((s["mpi4py"] / s["shardwise"], t) for t, s in runs.items())
+        cells = [microseconds(runs[title][contender]) for contender in ("mpi4py", "shardwise")]
+        rows.append([format_size(size), title, *cells, times(speeds[size])])
+    header = ["Size", "Fastest MPI", "mpi4py", "Shardwise", "Speed"]
+    print_table("Python all_reduce with out= on 2 ranks, µs", header, rows)
+    mean = geometric_mean(speeds.values())
+    targets = [Target("T10", "Python all_reduce: mean speed", mean, "at least", 1.4)]
+    if 16 in speeds:
+        targets.append(Target("T10", "Python all_reduce, 16 B: speed", speeds[16], "at least", 1.0))
+    return targets
+
+
+def _speeds(title: str, records: Iterable[Record], peer: str, heading: str) -> dict[str, float]:
+    """Prints a table, and gives each case's speed with `out=` as a multiple of the peer's."""
+    cases: dict[str, dict[str, float]] = defaultdict(dict)
+    for record in records:
+        cases[record.call][record.contender] = record.value
+    ours = ("shardwise", "shardwise_new")
+    rows = (
+        [case]
+        + [microseconds(seconds[contender]) for contender in (peer, *ours)]
+        + [times(seconds[peer] / seconds[contender]) for contender in ours]
+        for case, seconds in cases.items()
+    )
+    header = ["Case", heading, "With out=", "New tensor", "Speed, out=", "Speed, new"]
+    print_table(f"{title}, µs", header, rows)
+    return {case: seconds[peer] / seconds["shardwise"] for case, seconds in cases.items()}
+
+
+def _reshard(harness: Harness) -> list[Target]:
+    side = harness.effort(4096, quick=1024)
+    records = _race(harness, "reshard", harness.mpis[0], 300, side=side)
+    title = f"Python reshard of {side}² float32 on 2 ranks"
+    (speed,) = _speeds(title, records, "dtensor", "DTensor").values()
+    return [Target("T6", "Python reshard with out=: speed over DTensor", speed, "at least", 15)]
+
+
+def _route(harness: Harness) -> list[Target]:
+    rows = harness.effort(1_000_000, quick=100_000)
+    records = _race(harness, "route", harness.mpis[0], 200, rows=rows, percents=[2, 50])
+    title = f"Python route of {rows:,} rows of 32 B on each of 2 ranks"
+    return [
+        Target("T7", f"Python route with out=, {case}: speed over Gloo", speed, "at least", 6)
+        for case, speed in _speeds(title, records, "gloo", "Sort + Gloo").items()
+    ]
+
+
+_CALLS: dict[str, Callable[[Harness], list[Target]]] = {
+    "all_reduce": _all_reduce,
+    "reshard": _reshard,
+    "route": _route,
+}
+
+
+def python(harness: Harness) -> list[Target]:
+    """T10, T6 and T7: the Python package, beside mpi4py, DTensor and Gloo."""
+    calls = harness.calls(list(_CALLS))
+    return [target for call, run in _CALLS.items() if call in calls for target in run(harness)]
