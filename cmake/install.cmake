@@ -1,4 +1,16 @@
 # Installs the library, its headers and the program, and exports shardwise::shardwise.
+
+# A wheel holds only what runs. It can't hold links, so a versioned name would mean three copies.
+if(SKBUILD)
+  set_property(TARGET shardwise PROPERTY VERSION)
+  set_property(TARGET shardwise PROPERTY SOVERSION)
+  set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+  set_target_properties(shardwise_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+  install(TARGETS _core LIBRARY DESTINATION .)
+  install(TARGETS shardwise shardwise_cli LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
+  return()
+endif()
+
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 

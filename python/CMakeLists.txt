@@ -16,9 +16,11 @@ target_link_libraries(_core PRIVATE shardwise::shardwise)
 set_target_properties(_core PROPERTIES
   CXX_VISIBILITY_PRESET default
   UNITY_BUILD ${SHARDWISE_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0
-  LIBRARY_OUTPUT_DIRECTORY ${package}
-  INSTALL_RPATH "$ORIGIN/lib")
+  LIBRARY_OUTPUT_DIRECTORY ${package})
 target_compile_options(_core PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-attributes>)
+# A RUNPATH would hide the interpreter's RPATH. Under conda the system's older C++ runtime would then
+# be loaded, and a later `import torch` would fail.
+target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
 
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/shardwise shardwise/*)
 list(REMOVE_ITEM modules __pycache__)
@@ -27,7 +29,3 @@ foreach(module IN LISTS modules)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/shardwise/${module} ${package}/${module} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
-
-if(SKBUILD)
-  install(TARGETS _core LIBRARY DESTINATION .)
-endif()

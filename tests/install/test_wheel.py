@@ -1,0 +1,112 @@
+"""Each way to `pip install` gives a package that runs the README's example anywhere."""
+
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+LEADS_TO_THE_CHECKOUT = ("PYTHONPATH", "LD_LIBRARY_PATH")
+
+long = pytest.mark.skipif(
+    os.environ.get("SHARDWISE_TEST_LONG") != "1",
+    reason="compiles the package once more; set SHARDWISE_TEST_LONG=1",
+)
+
+
+def run(*command, cwd):
+    environment = {k: v for k, v in os.environ.items() if k not in LEADS_TO_THE_CHECKOUT}
+    result = subprocess.run(
+        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=1200
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def install(requirement, folder):
+    run(sys.executable, "-m", "venv", "venv", cwd=folder)
+    run("venv/bin/pip", "install", "--no-cache-dir", requirement, cwd=folder)
+    return folder
+
+
+def check_readme_example(folder):
+    example = re.search(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+    assert example, "the README has no Python example"
+    # Without this line, three groups of one rank would pass too.
+    proof = "\nimport shardwise\nprint(f'finished in a group of {shardwise.world().size}')\n"
+    (folder / "example.py").write_text(example[1] + proof)
+    output = run(
+        "venv/bin/shardwise", "run", "-n", "3", "venv/bin/python", "example.py", cwd=folder
+    )
+    assert output.count("finished in a group of 3") == 3
+
+
+@pytest.fixture(scope="module")
+def sdist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdist")
+    run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, ROOT, cwd=folder)
+    (archive,) = folder.glob("*.tar.gz")
+    return archive
+
+
+@pytest.fixture(scope="module")
+def wheel(sdist, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "pip", "wheel", "--no-cache-dir", "--no-deps", sdist, cwd=folder)
+    (archive,) = folder.glob("*.whl")
+    return archive
+
+
+@pytest.fixture(scope="module")
+def installed(wheel, tmp_path_factory):
+    return install(wheel, tmp_path_factory.mktemp("installed"))
+
+
+def test_wheel_holds_the_modules_and_one_copy_of_each_binary(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if ".dist-info/" not in name]
+    others = [re.sub(r"\.cpython.*", ".so", n) for n in names if not n.endswith((".py", "/"))]
+    assert sorted(others) == [
+        "shardwise/_core.pyi",
+        "shardwise/_core.so",
+        "shardwise/bin/shardwise",
+        "shardwise/lib/libshardwise.so",
+        "shardwise/py.typed",
+    ]
+
+
+def test_binaries_find_the_library_by_relative_paths(installed):
+    (package,) = installed.glob("venv/lib/python*/site-packages/shardwise")
+    (module,) = package.glob("_core*.so")
+    for binary, path in ((module, "$ORIGIN/lib"), (package / "bin/shardwise", "$ORIGIN/../lib")):
+        section = run("readelf", "--dynamic", binary, cwd=installed)
+        assert re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", section) == [path]
+
+
+def test_wheel_needs_only_numpy(installed):
+    listing = run("venv/bin/pip", "freeze", cwd=installed)
+    assert re.findall(r"^[\w-]+", listing, re.M) == ["numpy", "shardwise"]
+
+
+def test_wheel_and_library_agree_on_the_version(wheel, installed):
+    code = "import shardwise; print(shardwise.__version__)"
+    assert run("venv/bin/python", "-c", code, cwd=installed).strip() == wheel.name.split("-")[1]
+
+
+def test_wheel_runs_the_readme_example(installed):
+    check_readme_example(installed)
+
+
+@long
+def test_sdist_runs_the_readme_example(sdist, tmp_path):
+    check_readme_example(install(sdist, tmp_path))
+
+
+@long
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="the sources are not a git checkout")
+def test_last_commit_runs_the_readme_example(tmp_path):
+    check_readme_example(install(f"git+{ROOT.as_uri()}", tmp_path))
