@@ -160,8 +160,8 @@ _world: list[Group] = []
 def world() -> Group:
     """The processes that the launcher started, or without one, a group of one rank.
 
-    The launcher may be `shardwise run`, `mpirun`, `torchrun` or `srun`. The first call waits for all
-    ranks, and later ones return the same group.
+    The launcher may be `shardwise run`, `mpirun`, `torchrun` or `srun`. The first call waits for
+    all ranks, and later ones return the same group.
 
     >>> sw.world().size
     1

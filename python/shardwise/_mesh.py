@@ -8,7 +8,7 @@ from shardwise._group import Group
 
 
 class Mesh:
-    """The ranks of `group`, in row-major order over the axes of `shape`. Making one is a collective.
+    """The ranks of `group`, row-major over the axes of `shape`. Making one is a collective.
 
     >>> sw.run_threads(4, lambda g: sw.Mesh(g, {"x": 2, "y": 2}).coords)[2]
     {'x': 1, 'y': 0}
