@@ -89,6 +89,30 @@ Call::Call(Gate& gate, Workspace& workspace, const CallName& name)
   ++space.calls;
   transport_.traffic(transport::Lane::collective).calls += 1;
   clear_round();
+  if (transport_.trace) begin_trace();
+}
+
+void Call::begin_trace() {
+  transport::Traffic& traffic = transport_.traffic(transport::Lane::collective);
+  traffic.paths = 0;
+  space.traced = {name_,
+                  transport::Trace::now(),
+                  transport::Trace::waited(),
+                  traffic.sent.get(),
+                  traffic.received.get(),
+                  0,
+                  size};
+}
+
+void Call::end_trace() noexcept {
+  const transport::Traffic& traffic = transport_.traffic(transport::Lane::collective);
+  transport::Trace::Event& event = space.traced;
+  event.waited = transport::Trace::waited() - event.waited;
+  event.sent = traffic.sent.get() - event.sent;
+  event.received = traffic.received.get() - event.received;
+  event.paths = traffic.paths;
+  event.failed = explained_;
+  transport_.trace->record(event);
 }
 
 const View& Call::apart_from(const View& out, const View& x) {

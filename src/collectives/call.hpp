@@ -42,6 +42,7 @@ struct Workspace {
   std::vector<bool> seen;
   ReduceScatterOptions scattering;
   std::int64_t calls = 0;
+  transport::Trace::Event traced;  ///< With the counts as they were when the call began.
 };
 
 /// What must be alike on all ranks: a digest for the vote, and text for when it fails.
@@ -98,6 +99,11 @@ class Signature {
 class Call {
  public:
   Call(Gate& gate, Workspace& workspace, const CallName& name);
+  ~Call() {
+    if (transport_.trace) end_trace();
+  }
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
 
   const int rank, size;
   Workspace& space;
@@ -170,7 +176,9 @@ class Call {
   std::vector<std::string> share_text(std::string_view text);
 
   std::unique_ptr<transport::Transport> subgroup(std::span<const int> members) {
-    return transport_.subgroup(members, waiter_);
+    auto made = transport_.subgroup(members, waiter_);
+    if (made) made->trace = transport_.trace;
+    return made;
   }
 
  private:
@@ -189,6 +197,8 @@ class Call {
   }
   /// In a catch block: closes the group, and throws once no peer can touch this call's arrays.
   [[noreturn]] void fail();
+  void begin_trace();
+  void end_trace() noexcept;
   [[noreturn]] void refuse(const std::string& reason);
   [[noreturn]] void explain(transport::Verdict verdict, const std::string& reason);
 

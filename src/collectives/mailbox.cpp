@@ -126,6 +126,7 @@ bool Mailbox::push_head(Transfer& transfer) {
   if (whole) transfer.sending = Sending::done;
   if (!to_self) traffic_.sent += bytes;
   if (!handle) traffic_.staged += bytes;
+  transfer.paths |= handle ? transport::direct_path : wire_.path();
   return true;
 }
 

@@ -34,6 +34,8 @@ struct Transfer {
   Array result;
   std::exception_ptr misfit;
 
+  unsigned paths = 0;  // For the trace.
+
   [[nodiscard]] bool done() const { return sending == Sending::done && !receiving; }
 };
 

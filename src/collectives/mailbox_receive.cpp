@@ -169,6 +169,7 @@ bool Mailbox::deliver(Message& message) {
   }
   if (taker.options->envelope != nullptr) *taker.options->envelope = {message.source, message.tag};
   if (message.source != rank_) traffic_.received += message.bytes;
+  taker.paths |= message.way == Message::Way::pulled ? transport::direct_path : wire_.path();
   taker.receiving = false;
   spare_.push_back(&message);
   return true;

@@ -16,6 +16,35 @@ bool overwrites_input(const Errand& errand) {
 
 }  // namespace
 
+/// Records a transfer in the trace, if there is one, when it ends.
+class TracedTransfer {
+ public:
+  TracedTransfer(transport::Transport& transport, const char* call, const Transfer& transfer)
+      : transport_(transport), call_(call), transfer_(transfer) {
+    if (!transport.trace) return;
+    begin_ = transport::Trace::now();
+    waited_ = transport::Trace::waited();
+  }
+  ~TracedTransfer() {
+    if (begin_ == 0) return;
+    const bool received = transfer_.result && !transfer_.receiving;
+    transport_.trace->record({call_, begin_, blocks ? transport::Trace::waited() - waited_ : 0,
+                              transfer_.data.bytes, received ? transfer_.result.nbytes() : 0,
+                              transfer_.paths, transport_.facts.size,
+                              !transfer_.done() || transfer_.misfit});
+  }
+  TracedTransfer(const TracedTransfer&) = delete;
+  TracedTransfer& operator=(const TracedTransfer&) = delete;
+
+  bool blocks = true;
+
+ private:
+  transport::Transport& transport_;
+  const char* call_;
+  const Transfer& transfer_;
+  std::int64_t begin_ = 0, waited_ = 0;
+};
+
 struct Messenger::Started final : Task {
   Started(Messenger& owner, const char* name) : messenger(owner), call(name) {}
 
@@ -30,6 +59,12 @@ struct Messenger::Started final : Task {
   Input x;
   RecvOptions options;
   Transfer transfer;
+  std::optional<TracedTransfer> traced;
+
+  void end(Array result, std::exception_ptr error) {
+    traced.reset();
+    finish(std::move(result), std::move(error));
+  }
 };
 
 /// Waits for one transfer, or if none is given, for all started ones.
@@ -90,7 +125,7 @@ void Messenger::post(const Errand& errand, const View* x, Transfer& transfer) {
 void Messenger::sweep() {
   std::erase_if(started_, [](const std::shared_ptr<Started>& each) {
     if (!each->transfer.done()) return false;
-    each->finish(each->transfer.result, each->transfer.misfit);
+    each->end(each->transfer.result, each->transfer.misfit);
     return true;
   });
 }
@@ -122,6 +157,7 @@ Array Messenger::run(const Errand& errand) {
   check(errand);
   Transfer transfer;
   transfer.options = errand.options;
+  const TracedTransfer traced(gate_.transport(), errand.call, transfer);
   std::optional<View> copy;
   bool done = false;
   try {
@@ -138,7 +174,7 @@ Array Messenger::run(const Errand& errand) {
   }
   done ? gate_.transport().flush(Lane::message) : await(errand.call, &transfer);
   if (transfer.misfit) std::rethrow_exception(transfer.misfit);
-  return std::move(transfer.result);
+  return transfer.result;
 }
 
 std::shared_ptr<Task> Messenger::start(const Errand& errand, std::shared_ptr<const void> owner) {
@@ -147,6 +183,7 @@ std::shared_ptr<Task> Messenger::start(const Errand& errand, std::shared_ptr<con
   try {
     const Gate::Pass pass(gate_, Lane::message);
     check(errand);
+    started->traced.emplace(gate_.transport(), errand.call, started->transfer).blocks = false;
     try {
       if (errand.x != nullptr) started->x = Input(*errand.x, std::move(owner));
       if (overwrites_input(errand)) started->x = Array::copy_of(*errand.x);
@@ -166,7 +203,7 @@ std::shared_ptr<Task> Messenger::start(const Errand& errand, std::shared_ptr<con
     gate_.transport().flush(Lane::message);
     gate_.transport().wake(Lane::message);
   } catch (const Error&) {
-    started->finish({}, std::current_exception());
+    started->end({}, std::current_exception());
   }
   return started;
 }
@@ -191,7 +228,7 @@ void Messenger::serve() {
     }
     lock.lock();
     if (!error) continue;
-    for (const auto& each : std::exchange(started_, {})) each->finish({}, error);
+    for (const auto& each : std::exchange(started_, {})) each->end({}, error);
   }
 }
 

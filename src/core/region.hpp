@@ -26,7 +26,7 @@ struct Region {
 
   /// Copies only the axes in use.
   Region(const Region& other) noexcept { *this = other; }
-  Region& operator=(const Region& other) noexcept {
+  Region& operator=(const Region& other) noexcept {  // NOLINT(bugprone-unhandled-self-assignment)
     data = other.data;
     bytes = other.bytes;
     run = other.run;

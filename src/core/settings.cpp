@@ -42,6 +42,12 @@ double timeout() {
   return value ? parse_seconds("SHARDWISE_TIMEOUT", *value) : 30 * 60;
 }
 
+double stall_report() {
+  static const double seconds =
+      parse_seconds("SHARDWISE_STALL_REPORT", text("SHARDWISE_STALL_REPORT").value_or("60"));
+  return seconds;
+}
+
 std::int64_t heap_size() {
   const auto value = text("SHARDWISE_HEAP_SIZE");
   return value ? parse_bytes("SHARDWISE_HEAP_SIZE", *value)

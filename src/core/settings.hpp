@@ -19,6 +19,9 @@ std::int64_t parse_bytes(std::string_view name, std::string_view value);
 /// SHARDWISE_TIMEOUT, or 30 minutes.
 double timeout();
 
+/// SHARDWISE_STALL_REPORT, or 60 s. It is read once.
+double stall_report();
+
 /// SHARDWISE_HEAP_SIZE, or the machine's memory.
 std::int64_t heap_size();
 

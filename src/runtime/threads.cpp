@@ -1,17 +1,16 @@
 #include "runtime/threads.hpp"
 
-#include "collectives/group_state.hpp"
-#include "core/settings.hpp"
+#include "runtime/roots.hpp"
 #include "shardwise/launch.hpp"
 #include "transport/shm/shm.hpp"
 
 namespace shardwise::runtime {
 
 std::vector<Group> make_thread_groups(int size) {
-  kernels::table();  // A bad SHARDWISE_ISA raises here, not in the middle of a call.
+  check_settings();
   std::vector<Group> groups;
   for (auto& transport : transport::shm::connect_threads(size, settings::timeout())) {
-    groups.push_back(detail::Access::make_group(std::move(transport)));
+    groups.push_back(make_root_group(std::move(transport)));
   }
   return groups;
 }

@@ -1,9 +1,8 @@
 // Groups whose ranks are processes.
 #include <mutex>
 
-#include "collectives/group_state.hpp"
-#include "core/settings.hpp"
 #include "runtime/launcher.hpp"
+#include "runtime/roots.hpp"
 #include "shardwise/launch.hpp"
 #include "transport/shm/shm.hpp"
 
@@ -11,8 +10,8 @@ namespace shardwise {
 namespace {
 
 Group join_processes(std::string_view name, int rank, int size, double timeout) {
-  kernels::table();  // A bad SHARDWISE_ISA raises here, not in the middle of a call.
-  return detail::Access::make_group(transport::shm::connect_process(name, rank, size, timeout));
+  runtime::check_settings();
+  return runtime::make_root_group(transport::shm::connect_process(name, rank, size, timeout));
 }
 
 void check_transport() {

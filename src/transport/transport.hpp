@@ -13,9 +13,11 @@
 #include "core/region.hpp"
 #include "kernels/combine.hpp"
 #include "transport/cause.hpp"
+#include "transport/trace.hpp"
 
 namespace shardwise::transport {
 
+class Awaited;
 class Waiter;
 
 /// Independent of each other. One thread at a time drives each.
@@ -86,6 +88,7 @@ class Counter {
 /// As in the public Stats.
 struct Traffic {
   Counter calls, sent, received, staged, direct;
+  unsigned paths = 0;  ///< That the current collective has taken, for the trace.
 };
 
 /// The message lane: ordered packets between any two ranks. Nothing here waits.
@@ -93,6 +96,7 @@ class Wire {
  public:
   virtual ~Wire() = default;
 
+  [[nodiscard]] virtual Path path() const { return staged_path; }
   /// At least 2 KiB.
   [[nodiscard]] virtual std::int64_t max_packet_bytes() const = 0;
   /// Room for one packet, or null while the receiver is behind. `commit` sends it.
@@ -128,6 +132,7 @@ class Transport {
 
   const Facts facts;
   std::atomic<double> timeout;
+  std::shared_ptr<Trace> trace;  ///< Null unless tracing is on.
 
   Traffic& traffic(Lane lane) { return traffic_[static_cast<std::size_t>(lane)]; }
 
@@ -163,6 +168,11 @@ class Transport {
   [[nodiscard]] virtual std::vector<int> blame(Lane /*lane*/, std::vector<int> absent) {
     return absent;
   }
+
+  /// Tells other ranks, for their reports of a stall, what this lane waits for; null for nothing.
+  virtual void advertise(Lane /*lane*/, const char* /*call*/, Awaited* /*work*/) noexcept {}
+  /// What a rank is doing, such as "is in send, waiting for rank 0"; empty if that can't be known.
+  [[nodiscard]] virtual std::string activity(int /*rank*/) { return {}; }
 
   // Ending.
 

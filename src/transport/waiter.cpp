@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "core/settings.hpp"
 #include "core/text.hpp"
 
 namespace shardwise::transport {
@@ -23,7 +24,8 @@ constexpr microseconds yield_time{200};
 constexpr microseconds slow_yield{1000};
 constexpr int slow_yield_penalty = 50;
 
-constexpr double warning_seconds = 60;
+// A report describes this many ranks at most.
+constexpr std::size_t max_described = 8;
 
 std::atomic<void (*)()> interrupt_check = nullptr;
 thread_local bool in_background = false;
@@ -80,19 +82,21 @@ void check_interrupt() {
 void work_in_background() { in_background = true; }
 
 bool Deadline::warning_due() {
-  return elapsed() >= warning_seconds && !std::exchange(warned_, true);
+  return elapsed() >= settings::stall_report() && !std::exchange(warned_, true);
 }
 
-void Deadline::warn(std::string_view call, int rank, const std::vector<int>& absent) const {
+void Deadline::warn(std::string_view call, int rank, const std::vector<int>& absent,
+                    std::string_view doings) const {
   const std::string text =
-      cat("shardwise: ", call, " on rank ", rank, " has waited ", warning_seconds, " s for ",
-          name_ranks(absent), "; it gives up after ", timeout_, " s\n");
+      cat("shardwise: ", call, " on rank ", rank, " has waited ", settings::stall_report(),
+          " s for ", name_ranks(absent), ", and gives up after ", timeout_, " s", doings, "\n");
   static_cast<void>(std::fputs(text.c_str(), stderr));
 }
 
-void Deadline::expire(std::string_view call, const std::vector<int>& absent) const {
-  throw TimeoutError(cat(call, ": ", name_ranks(absent), " did not arrive in ", timeout_, " s"),
-                     absent);
+void Deadline::expire(std::string_view call, const std::vector<int>& absent,
+                      std::string_view doings) const {
+  throw TimeoutError(
+      cat(call, ": ", name_ranks(absent), " did not arrive in ", timeout_, " s", doings), absent);
 }
 
 std::vector<int> Waiter::culprits(Awaited& work) const {
@@ -110,7 +114,33 @@ void Waiter::lose(int rank) const {
   throw PeerLostError(cat(call_, " needs rank ", rank, ", which", fate), rank);
 }
 
+std::string Waiter::doings(const std::vector<int>& absent) const {
+  std::string text;
+  for (const int rank : std::span(absent).first(std::min(absent.size(), max_described))) {
+    const std::string activity = transport_.activity(rank);
+    if (!activity.empty()) text += cat("; rank ", rank, " ", activity);
+  }
+  return text;
+}
+
+void Waiter::check_deadline(Deadline& deadline, Awaited& work) const {
+  const bool passed = deadline.passed();
+  if (!passed && !deadline.warning_due()) return;
+  const std::vector<int> absent = culprits(work);
+  if (passed) deadline.expire(call_, absent, doings(absent));
+  deadline.warn(call_, transport_.facts.rank, absent, doings(absent));
+}
+
 Progress Waiter::await_progress(Awaited& work) {
+  if (!transport_.trace) return idle(work);
+  struct Stopwatch {
+    std::int64_t begin = Trace::now();
+    ~Stopwatch() { Trace::waited() += Trace::now() - begin; }
+  } const stopwatch;
+  return idle(work);
+}
+
+Progress Waiter::idle(Awaited& work) {
   const bool has_core = !transport_.facts.crowded && !in_background;
   // Most waits end here, before paying for a fence or the clock.
   Progress made = has_core ? spin(work, 32) : Progress::none;
@@ -123,6 +153,13 @@ Progress Waiter::await_progress(Awaited& work) {
 
 Progress Waiter::sleep_until_progress(Awaited& work) {
   Deadline deadline(transport_.timeout);
+  struct Advertisement {
+    Waiter& waiter;
+    bool is_up = false;
+    ~Advertisement() {
+      if (is_up) waiter.transport_.advertise(waiter.lane_, "", nullptr);
+    }
+  } advertisement{*this};
   for (;;) {
     const std::uint32_t ticket = transport_.prepare_to_sleep(lane_);
     // Look for trouble before the last poll: what a rank served before it left still counts.
@@ -134,11 +171,12 @@ Progress Waiter::sleep_until_progress(Awaited& work) {
     if (const Progress made = work.poll(); made != Progress::none) return made;
     if (doomed) throw Abandoned();
     if (gone >= 0 && is_absent(work, gone)) lose(gone);
-    if (deadline.passed()) deadline.expire(call_, culprits(work));
-    if (deadline.warning_due()) deadline.warn(call_, transport_.facts.rank, culprits(work));
+    check_deadline(deadline, work);
     transport_.sleep(lane_, ticket, nap);
     if (const Progress made = work.poll(); made != Progress::none) return made;
     check_interrupt();
+    transport_.advertise(lane_, call_, &work);
+    advertisement.is_up = true;
   }
 }
 

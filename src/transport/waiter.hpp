@@ -56,9 +56,11 @@ class Deadline {
   /// True once, when the wait has become long enough to tell the user about.
   bool warning_due();
 
-  /// These print a warning and throw TimeoutError.
-  void warn(std::string_view call, int rank, const std::vector<int>& absent) const;
-  [[noreturn]] void expire(std::string_view call, const std::vector<int>& absent) const;
+  /// These print a warning and throw TimeoutError. `doings` says what the absent ranks are doing.
+  void warn(std::string_view call, int rank, const std::vector<int>& absent,
+            std::string_view doings = {}) const;
+  [[noreturn]] void expire(std::string_view call, const std::vector<int>& absent,
+                           std::string_view doings = {}) const;
 
  private:
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
@@ -84,7 +86,10 @@ class Waiter {
  private:
   [[noreturn]] void lose(int rank) const;
   std::vector<int> culprits(Awaited& work) const;
+  [[nodiscard]] std::string doings(const std::vector<int>& absent) const;
+  void check_deadline(Deadline& deadline, Awaited& work) const;
   Progress await_progress(Awaited& work);
+  Progress idle(Awaited& work);
   Progress sleep_until_progress(Awaited& work);
 
   Transport& transport_;

@@ -91,5 +91,19 @@ GROUP_TEST(Allocation, NoneForMessages) {
   }
 }
 
+GROUP_TEST(Allocation, NoneForGlobalSums) {
+  for (const int columns : {1, 20'000}) {
+    const Array x = Array::zeros({3, columns}, DType::complex128);
+    const Array sums = Array::zeros({columns}, x.dtype());
+    const Ints index = {0, 2, 2};
+    const auto sum = [&] {
+      group.sum(x, {.out = sums});
+      group.sum(x, {.method = SumMethod::tree, .out = sums});
+      group.sum_by_index(x, index, 3, {.out = x});
+    };
+    EXPECT_EQ(allocations_when_warm(sum), 0) << columns;
+  }
+}
+
 }  // namespace
 }  // namespace shardwise::test

@@ -68,6 +68,8 @@ Verdict Folder::run(Ballot ballot, const Fold& fold, Waiter& waiter) {
   meet_peers();
   waiter.wait(*this);
   count_traffic(direct_in_);
+  if (!visited_.empty() || direct_in_ || direct_out_) traffic_.paths |= direct_path;
+  if (uses_slots_) traffic_.paths |= staged_path;
   member_.finish_call();
   return verdict;
 }
@@ -103,6 +105,7 @@ Verdict Folder::run_small(Waiter& waiter) {
     if (!out_.contiguous()) kernels::unpack(out_, 0, result, own.bytes);
   }
   count_traffic(false);
+  traffic_.paths |= in_head ? inline_path : staged_path;
   member_.finish_call();
   return verdict;
 }

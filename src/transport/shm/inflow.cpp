@@ -26,6 +26,7 @@ bool Inflow::begin(std::span<const Recv> recvs, std::span<const Copy> copies) {
     total += bytes;
     const auto group = recvs.subspan(first, last - first);
     const Entry entry = find_entry(from);
+    traffic_.paths |= path_of(entry.way);
     if (entry.way > Entry::Way::in_ring) {
       sources_.push_back({group, entry.way, entry.position});
       if (entry.way == Entry::Way::direct) traffic_.direct += bytes;

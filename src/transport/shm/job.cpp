@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <fstream>
 #include <future>
 
+#include "core/text.hpp"
 #include "memory/heap.hpp"
 
 namespace shardwise::transport::shm {
@@ -17,8 +19,11 @@ namespace {
 struct Life {
   pthread_mutex_t held;
   std::atomic<bool> ended;
+  pid_t pid;
+  Activities activities;
 
   void begin() {
+    pid = getpid();
     pthread_mutexattr_t attributes;
     errno = pthread_mutexattr_init(&attributes);
     if (errno == 0) errno = pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
@@ -50,7 +55,7 @@ Life& life_of(memory::HeapFile& heap) { return *reinterpret_cast<Life*>(heap.at(
 
 class LocalJob final : public Job {
  public:
-  LocalJob(std::string_view kind, int size) : Job(kind, size > usable_cores()) {}
+  LocalJob(std::string_view kind, int size) : Job(kind, size > usable_cores()), activities_(size) {}
 
   [[nodiscard]] std::optional<Address> expose(const void* memory) const override {
     return reinterpret_cast<Address>(memory);
@@ -64,6 +69,11 @@ class LocalJob final : public Job {
   }
   [[nodiscard]] bool quarantines() const override { return false; }
   bool is_alive(int /*member*/) override { return true; }
+  bool is_stopped(int /*member*/) override { return false; }
+  Activities& activities(int member) override { return activities_[member]; }
+
+ private:
+  std::vector<Activities> activities_;
 };
 
 class ProcessJob final : public Job {
@@ -78,9 +88,7 @@ class ProcessJob final : public Job {
   [[nodiscard]] std::optional<Address> expose(const void* memory) const override {
     return heap_.offset_of(memory);
   }
-  std::byte* reach(int member, Address address) override {
-    return (files_[member] ? *files_[member] : heap_.file()).at(address);
-  }
+  std::byte* reach(int member, Address address) override { return file_of(member).at(address); }
   std::shared_ptr<void> allocate(std::int64_t bytes) override {
     return heap_.allocate_sparse(bytes);
   }
@@ -89,7 +97,17 @@ class ProcessJob final : public Job {
     return !files_[member] || life_of(*files_[member]).goes_on();
   }
 
+  bool is_stopped(int member) override {
+    std::string status;  // "PID (NAME) STATE ..."
+    std::getline(std::ifstream(cat("/proc/", life_of(file_of(member)).pid, "/stat")), status);
+    const std::string_view state = std::string_view(status).substr(status.rfind(')') + 1);
+    return state.starts_with(" T") || state.starts_with(" t");
+  }
+  Activities& activities(int member) override { return life_of(file_of(member)).activities; }
+
  private:
+  memory::HeapFile& file_of(int member) { return files_[member] ? *files_[member] : heap_.file(); }
+
   memory::Heap& heap_ = memory::Heap::instance();
   std::vector<std::unique_ptr<memory::HeapFile>> files_;
 };

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/system.hpp"
+#include "transport/shm/activity.hpp"
 
 namespace shardwise::transport::shm {
 
@@ -33,6 +34,8 @@ class Job {
   /// write to. If not, the owner must wait for its visitors to leave.
   [[nodiscard]] virtual bool quarantines() const = 0;
   [[nodiscard]] virtual bool is_alive(int member) = 0;
+  [[nodiscard]] virtual bool is_stopped(int member) = 0;
+  virtual Activities& activities(int member) = 0;
 };
 
 /// Ranks in one address space: threads, or a process by itself.

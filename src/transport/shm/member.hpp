@@ -17,6 +17,7 @@ struct Membership {
   int rank;
   std::byte* board;
   std::shared_ptr<void> board_owner;  ///< On the rank that allocated the board.
+  std::uint64_t id = 0;               ///< Tells the job's groups apart.
 };
 
 class Member {

@@ -153,6 +153,7 @@ void Outflow::count_traffic() {
   for (const Parcel& parcel : parcels_) {
     traffic_.sent += parcel.bytes * (parcel.sends[0].to == everyone ? member_.size - 1 : 1);
     if (!parcel.direct) traffic_.staged += parcel.bytes;
+    traffic_.paths |= parcel.direct ? direct_path : (parcel.begin < 0 ? inline_path : staged_path);
   }
 }
 

@@ -28,6 +28,11 @@ struct Entry {
 };
 static_assert(sizeof(Entry) == 8);
 
+constexpr Path path_of(Entry::Way way) {
+  if (way == Entry::Way::in_head) return inline_path;
+  return way == Entry::Way::direct ? direct_path : staged_path;
+}
+
 /// The sending half.
 class Outflow {
  public:

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "core/digest.hpp"
 #include "core/text.hpp"
 #include "transport/shm/channels.hpp"
 #include "transport/shm/folder.hpp"
@@ -10,8 +11,6 @@
 
 namespace shardwise::transport::shm {
 namespace {
-
-std::int64_t now() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
 
 struct Round final : Awaited {
   Round(Member& member, Traffic& traffic) : out(member, traffic), in(member, traffic) {}
@@ -88,6 +87,7 @@ class SharedMemory final : public Transport {
     complete({}, {}, waiter);
     if (members.empty()) return nullptr;
     std::memcpy(&address, note(members[0]).data(), sizeof address);
+    child.id = (Digest() << child.members[0] << address).value();
     child.board = parent.job->reach(child.members[0], address);
     return std::make_unique<SharedMemory>(std::move(child), timeout);
   }
@@ -97,7 +97,7 @@ class SharedMemory final : public Transport {
   }
 
   std::uint32_t prepare_to_sleep(Lane lane) override {
-    if (lane == Lane::collective) board().seat(facts.rank).heartbeat = now();
+    if (lane == Lane::collective) board().seat(facts.rank).heartbeat = Trace::now();
     return board().bell(lane).prepare(facts.rank);
   }
 
@@ -112,10 +112,26 @@ class SharedMemory final : public Transport {
   // In a pipeline, one stopped rank holds up others, which are then seen to be waiting too.
   std::vector<int> blame(Lane lane, std::vector<int> absent) override {
     if (lane == Lane::message) return absent;
-    const std::int64_t recently = now() - std::chrono::nanoseconds(5 * nap).count();
+    const std::int64_t recently = Trace::now() - std::chrono::nanoseconds(5 * nap).count();
     std::vector<int> silent = absent;
     std::erase_if(silent, [&](int rank) { return board().seat(rank).heartbeat > recently; });
     return silent.empty() ? absent : silent;
+  }
+
+  void advertise(Lane lane, const char* call, Awaited* work) noexcept override {
+    const Membership& membership = parts_->member.membership();
+    Activity::Wait wait{.group = membership.id};
+    std::string_view(call).copy(wait.call.data(), wait.call.size() - 1);
+    if (work != nullptr) {
+      wait.heartbeat = Trace::now();
+      work->each_absent([&](int rank) { wait.awaited[membership.members[rank]] = true; });
+    }
+    membership.job->activities(membership.members[facts.rank])[static_cast<std::size_t>(lane)]
+        .publish(wait);
+  }
+
+  std::string activity(int rank) override {
+    return describe_activity(parts_->member.membership(), rank);
   }
 
   [[nodiscard]] bool has_failed() const noexcept override {

@@ -1,7 +1,9 @@
 // Copies data into shared buffers in whichever way is quicker between these cores.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "kernels/copy.hpp"
 
@@ -15,32 +17,45 @@ class Stager {
  public:
   void pack(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes) {
     if (bytes < min_bytes) return kernels::pack(to, from, offset, bytes);
-    const unsigned phase = steps_++ % period;
-    if (phase < period - 2) return kernels::pack(to, from, offset, bytes, store_);
-    const kernels::Store store = phase == period - 2 ? Store::cached : Store::streaming;
+    const std::int64_t cost = std::max(bytes, min_cost);
+    if (streaming_left_ > 0) {
+      streaming_left_ -= cost;
+      return kernels::pack(to, from, offset, bytes, Store::streaming);
+    }
+    if (trial_left_ > 0) {
+      trial_left_ -= cost;
+      return kernels::pack(to, from, offset, bytes);
+    }
+    const Store store = cached_pace_ == 0 ? Store::cached : Store::streaming;
     const auto start = std::chrono::steady_clock::now();
     kernels::pack(to, from, offset, bytes, store);
-    const double pace = static_cast<double>((std::chrono::steady_clock::now() - start).count()) /
-                        static_cast<double>(bytes);
-    if (store == Store::cached) {
-      cached_pace_ = pace;
-      return;
-    }
-    // Streaming also slows the reader, so it must win clearly; and twice, in case of an interrupt.
-    const Store better = cached_pace_ > 1.8 * pace ? Store::streaming : Store::cached;
-    if (better == last_better_) store_ = better;
-    last_better_ = better;
+    const auto time = std::chrono::steady_clock::now() - start;
+    judge(store, static_cast<double>(time.count() + 1) / static_cast<double>(bytes));
   }
 
  private:
   using Store = kernels::Store;
 
-  static constexpr std::int64_t min_bytes = 4096;
-  static constexpr unsigned period = 32;
+  static constexpr std::int64_t min_bytes = 4096, min_cost = 16384;
+  // Lines that were streamed are slow to write either way, so plain stores are judged only once
+  // they have been used all round the rings.
+  static constexpr std::int64_t trial_bytes = std::int64_t{640} << 10;
+  static constexpr std::int64_t streaming_bytes = 24 * trial_bytes;
 
-  unsigned steps_ = 0;
+  void judge(Store store, double pace) {
+    if (store == Store::cached) {
+      cached_pace_ = pace;
+      return;
+    }
+    // Streaming also slows the reader, so it must win clearly; and twice, in case of an interrupt.
+    const bool wins = std::exchange(cached_pace_, 0) > 1.8 * pace;
+    if (std::exchange(won_, wins) && wins) streaming_left_ = streaming_bytes;
+    trial_left_ = trial_bytes * (wins ? 1 : 3);
+  }
+
+  std::int64_t streaming_left_ = 0, trial_left_ = trial_bytes;
   double cached_pace_ = 0;
-  Store store_ = Store::cached, last_better_ = Store::cached;
+  bool won_ = false;
 };
 
 }  // namespace shardwise::transport::shm
