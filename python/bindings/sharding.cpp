@@ -17,6 +17,12 @@ struct Sharded {
   nb::object kind;
 
   [[nodiscard]] const Group& group() const { return array.mesh().group(); }
+
+  /// The array with `local` as it is now, which `arrays` then keeps alive. A tensor may have come
+  /// to require grad or got other memory, and a lazily conjugated one is only ever read as a copy.
+  [[nodiscard]] ShardedArray current(Arrays& arrays) const {
+    return array.with_local(arrays.input(local, "the local part"));
+  }
 };
 
 struct GroupHalo {
@@ -92,32 +98,37 @@ Sharded join_parts(const Mesh& mesh, Arg part, Arg spec, Arg partial) {
 }
 
 Sharded reshard_array(const Sharded& self, Arg spec, Arg sizes, Arg block, Arg mesh, Arg out) {
+  Arrays arrays;
   std::optional<Operand> written;
   const auto read = [&] {
     written = read_out(out);
-    return read_target(spec, sizes, block, mesh);
+    return std::pair(self.current(arrays), read_target(spec, sizes, block, mesh));
   };
   const auto body = [&](const auto& given) {
-    const PlanOptions& o = given.second;
-    return self.array.reshard(given.first, {o.sizes, o.block, o.mesh, output_of(written)});
+    const auto& [to, o] = given.second;
+    return given.first.reshard(to, {o.sizes, o.block, o.mesh, output_of(written)});
   };
   return result_in(collective(self.group(), "reshard", read, body), out, written, self.kind);
 }
 
 template <class Reduce>
 nb::object reduce_array(const Sharded& self, const char* call, Arg axis, Arg how, Reduce reduce) {
-  const auto read = [&] {
-    return std::pair(read_optional_int(axis, "axis"), ShardedSumOptions{read_method(how)});
+  struct Given {
+    ShardedArray array;
+    std::optional<int> axis;
+    ShardedSumOptions options;
   };
-  if (axis.is_none()) {
-    return to_python_scalar(collective(self.group(), call, read,
-                                       [&](const auto& given) { return reduce(given.second); }),
-                            self.kind);
-  }
-  return nb::cast(owning(
-      collective(self.group(), call, read,
-                 [&](const auto& given) { return reduce(given.second, given.first.value()); }),
-      self.kind));
+  Arrays arrays;
+  const auto read = [&] {
+    return Given{self.current(arrays), read_optional_int(axis, "axis"), {read_method(how)}};
+  };
+  const auto over_all = [&](const Given& given) { return reduce(given.array, given.options); };
+  const auto over_axis = [&](const Given& given) {
+    return reduce(given.array, given.options, given.axis.value());
+  };
+  if (axis.is_none())
+    return to_python_scalar(collective(self.group(), call, read, over_all), self.kind);
+  return nb::cast(owning(collective(self.group(), call, read, over_axis), self.kind));
 }
 
 void bind_array_facts(nb::class_<Sharded>& type) {
@@ -159,20 +170,22 @@ void bind_array_calls(nb::class_<Sharded>& type) {
             [&](const HaloOptions& options) { return self.array.halo(options); })};
   });
   method(type, "sum", [](const Sharded& self, Arg axis, Arg how) {
-    return reduce_array(self, "sum", axis, how,
-                        [&](auto options, auto... at) { return self.array.sum(at..., options); });
+    return reduce_array(self, "sum", axis, how, [](const auto& a, auto options, auto... at) {
+      return a.sum(at..., options);
+    });
   });
   method(type, "mean", [](const Sharded& self, Arg axis, Arg how) {
-    return reduce_array(self, "mean", axis, how,
-                        [&](auto options, auto... at) { return self.array.mean(at..., options); });
+    return reduce_array(self, "mean", axis, how, [](const auto& a, auto options, auto... at) {
+      return a.mean(at..., options);
+    });
   });
   method(type, "min", [](const Sharded& self, Arg axis) {
     return reduce_array(self, "min", axis, nb::str("exact"),
-                        [&](auto, auto... at) { return self.array.min(at...); });
+                        [](const auto& a, auto, auto... at) { return a.min(at...); });
   });
   method(type, "max", [](const Sharded& self, Arg axis) {
     return reduce_array(self, "max", axis, nb::str("exact"),
-                        [&](auto, auto... at) { return self.array.max(at...); });
+                        [](const auto& a, auto, auto... at) { return a.max(at...); });
   });
 }
 
@@ -182,14 +195,13 @@ void bind_plans(nb::module_& module) {
       .def_prop_ro("local_shape",
                    [](const ReshardPlan& plan) { return to_tuple(plan.local_shape()); });
   method(type, "apply", [](const ReshardPlan& plan, const Group& group, Arg array, Arg out) {
+    Arrays arrays;
     std::optional<Operand> written;
     const auto read = [&] {
       written = read_out(out);
-      return &read_sharded(array);
+      return read_sharded(array).current(arrays);
     };
-    const auto body = [&](const Sharded* given) {
-      return plan(given->array, {output_of(written)});
-    };
+    const auto body = [&](const ShardedArray& given) { return plan(given, {output_of(written)}); };
     const ShardedArray result = collective(group, "reshard", read, body);
     return result_in(result, out, written, read_sharded(array).kind);
   });
@@ -198,15 +210,15 @@ void bind_plans(nb::module_& module) {
       type, "start",
       [](const ReshardPlan& plan, const Group& group, Arg start, Arg array, Arg out) -> nb::object {
         Arrays arrays;
+        std::optional<ShardedArray> given;
         OutOptions options;
         try {
-          arrays.input(read_sharded(array).local);
+          given = read_sharded(array).current(arrays);
           options.out = arrays.output(out);
         } catch (const std::exception&) {
           return refuse(group, "reshard", start);
         }
-        return PendingWork(plan.start()(read_sharded(array).array, options), {arrays})
-            .wrap_in(start);
+        return PendingWork(plan.start()(given.value(), options), {arrays}).wrap_in(start);
       });
   method(type, "wrap", [](const ReshardPlan& plan, Arg part) {
     const Operand operand = read_operand(part, "part");

@@ -112,3 +112,33 @@ def test_jax_arrays_are_not_written_traced_or_narrowed(jax):
         jax.jit(lambda traced: sw.world().all_reduce(traced))(x)
     with pytest.raises(sw.ArgumentError, match="narrow"):
         sw.run_threads(2, lambda g: g.broadcast(x if g.rank else np.array([2**40])))
+
+
+USES_OF_A_PART = {
+    "full": lambda a: a.full(),
+    "sum": lambda a: a.sum()[None],
+    "max": lambda a: a.max(0).local[None],
+    "plan": lambda a: a.plan(None)(a).local,
+    "start": lambda a: a.plan(None).start(a).wait().local,
+}
+
+
+@pytest.mark.parametrize("use", USES_OF_A_PART.values(), ids=USES_OF_A_PART)
+def test_a_sharded_tensor_is_read_as_it_is_now(torch, use):
+    a = sw.from_local(torch.tensor([1 + 2j]).conj().imag, one_rank_mesh(), ("x",))
+    a.local.fill_(5)
+    assert use(a).tolist() == [5]
+    b = sw.shard(torch.ones(1), one_rank_mesh(), ("x",))
+    b.local.data = torch.tensor([7.0])
+    assert use(b).tolist() == [7]
+
+
+@pytest.mark.parametrize("use", USES_OF_A_PART.values(), ids=USES_OF_A_PART)
+def test_a_part_that_comes_to_require_grad_raises_on_all_ranks(torch, use):
+    def program(g):
+        a = sw.from_local(torch.ones(1), sw.Mesh(g, {"x": 2}), ("x",))
+        a.local.requires_grad_(g.rank == 1)
+        with pytest.raises(sw.ArgumentError, match="rank 1: the local part requires grad"):
+            use(a)
+
+    sw.run_threads(2, program)
