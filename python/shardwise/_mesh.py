@@ -37,7 +37,7 @@ class Mesh:
         """The ranks that differ from this one on that mesh axis alone; without one, all ranks."""
         if mesh_axis is None:
             return self._group
-        if mesh_axis not in self._lines:
+        if not isinstance(mesh_axis, str) or mesh_axis not in self._lines:
             raise ArgumentError(f"mesh {self._shape} has no axis {mesh_axis!r}")
         return self._lines[mesh_axis]
 

@@ -1,7 +1,7 @@
 """Arrays that are split over a mesh."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from shardwise import _core
 from shardwise._calls import Method, Work
@@ -42,6 +42,12 @@ class ShardedArray:
     def local(self) -> Any:
         """This rank's part."""
         return self._core.local
+
+    @local.setter
+    def local(self, part: Any) -> None:
+        # `a.local += 1` assigns the part to itself, after it has changed it.
+        if part is not self._core.local:
+            raise AttributeError("local can't be replaced; with_local(part) gives a new array")
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -145,6 +151,10 @@ class ShardedArray:
 
     def max(self, axis: int | None = None) -> Any:
         return self._reduced(self._core.max(axis))
+
+    def __array__(self, *arguments: object, **options: object) -> NoReturn:
+        # NumPy would otherwise wrap the handle in an array of one object.
+        raise TypeError("a ShardedArray is split over ranks; use its local, or full() on all ranks")
 
     def __repr__(self) -> str:
         return f"<ShardedArray {self._core}, with {tuple(self.local.shape)} at {self.offset} here>"

@@ -5,9 +5,12 @@ import math
 import cases
 import numpy as np
 import programs
+import pytest
 from cases import assert_same
 from hypothesis import given
 from hypothesis import strategies as st
+
+import shardwise as sw
 
 meshes = st.sampled_from([(2, 2), (1, 1), (2, 1), (1, 3), (4, 1)]).map(
     lambda sizes: dict(zip("xy", sizes, strict=True))
@@ -79,3 +82,21 @@ def test_halo_matches_numpy_pad(ranks, mesh, spec, shape, widths, periodic):
         expected = x * np.bincount(cells)[x]
         for rank, (*_, summed) in enumerate(results):
             assert_same(summed, part_of(expected, mesh, spec, rank))
+
+
+def test_a_part_can_be_updated_in_place_but_not_replaced():
+    a = sw.shard([1, 2], sw.Mesh(sw.world(), {"x": 1}), ("x",))
+    a.local += 1
+    with pytest.raises(AttributeError, match="with_local"):
+        a.local = a.local + 1
+    assert a.full().tolist() == [2, 3]
+
+
+def test_numpy_does_not_take_the_handle_for_an_element():
+    with pytest.raises(TypeError, match="full"):
+        np.asarray(sw.shard([1, 2], sw.Mesh(sw.world(), {"x": 1}), ("x",)))
+
+
+def test_a_list_is_not_a_mesh_axis():
+    with pytest.raises(sw.ArgumentError, match="no axis"):
+        sw.Mesh(sw.world(), {"x": 1}).group(["x"])
