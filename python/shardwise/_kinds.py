@@ -38,11 +38,18 @@ def _to_torch(result: NDArray) -> Any:
     return torch.from_numpy(result.view(f"i{result.itemsize}")).view(getattr(torch, name))
 
 
+def _to_memoryview(result: NDArray) -> Any:
+    try:
+        return result.data
+    except ValueError:  # Another rank chose a dtype that no buffer can describe.
+        return result
+
+
 TORCH = Kind(_to_torch, is_array=True, is_writable=True)
 _LIST = Kind(np.ndarray.tolist)
 _TUPLE = Kind(lambda result: tuple(result.tolist()) if result.ndim else result.item())
 _NUMPY_SCALAR = Kind(lambda result: result[()])
-_MEMORYVIEW = Kind(lambda result: result.data)
+_MEMORYVIEW = Kind(_to_memoryview)
 
 
 def _host_array_of_tensor(tensor: Any) -> NDArray:
@@ -114,6 +121,12 @@ def _array_of_numbers(x: object) -> NDArray:
     return values
 
 
+def _holds_mask(x: object, ndim: int) -> bool:
+    if isinstance(x, list | tuple):
+        return ndim > 1 and any(_holds_mask(each, ndim - 1) for each in x)
+    return "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray)
+
+
 def _from_python(x: object, name: str, kind: Kind) -> Converted:
     try:
         values = _array_of_numbers(x)
@@ -121,6 +134,8 @@ def _from_python(x: object, name: str, kind: Kind) -> Converted:
         raise ArgumentError(f"{name} must hold numbers in a regular shape: {error}") from None
     if values.dtype.kind in "OU":
         raise ArgumentError(f"{name} must hold numbers of one type of at most 64 bits")
+    if values.ndim > 1 and _holds_mask(x, values.ndim):
+        raise ArgumentError(f"{name} holds a masked array, whose mask would be lost")
     return values, kind
 
 
@@ -160,7 +175,7 @@ def convert(x: Any, name: str, writes: bool) -> Converted:
         return _from_torch(x, name, writes)
     if "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array):
         return _from_jax(x, name, writes)
-    if not isinstance(x, np.generic | int | float | complex | list | tuple):
+    if not isinstance(x, np.generic | int | float | complex | list | tuple | range):
         return _from_protocol(x, name, writes)
     if writes:
         raise ArgumentError(f"{name} must be an array, not a {type(x).__name__}")
@@ -171,15 +186,17 @@ def convert(x: Any, name: str, writes: bool) -> Converted:
 
 def as_indices(x: Any, name: str) -> NDArray:
     """Integers of any kind, also a range, as a flat int64 array."""
-    values = convert(list(x) if isinstance(x, range) else x, name, False)[0]
+    values = convert(typed_indices(x), name, False)[0]
     if values.ndim != 1 or (values.size > 0 and values.dtype.kind not in "iu"):
         raise ArgumentError(f"{name} must be flat integers, not {values.dtype}{values.shape}")
+    if values.dtype == np.uint64 and values.size > 0 and values.max() >= 2**63:
+        raise ArgumentError(f"{name} holds {values.max()}, which is out of range")
     return values.astype(np.int64, copy=False)
 
 
 def typed_indices(x: Any) -> Any:
-    """An empty list has no dtype to go by; as indices it is integers."""
-    return np.empty(0, np.int64) if isinstance(x, list | tuple) and not x else x
+    """An empty list or range has no dtype to go by; as indices it is integers."""
+    return np.empty(0, np.int64) if isinstance(x, list | tuple | range) and not x else x
 
 
 def read_dtype(dtype: Any) -> tuple[np.dtype[Any], Kind | None]:

@@ -173,3 +173,27 @@ def test_results_are_private_and_outlive_the_group():
     (result,) = sw.run_threads(1, lambda g: g.all_reduce(x))
     result += 1
     assert (x.tolist(), result.tolist()) == ([0, 1, 2], [1, 2, 3])
+
+
+def test_a_range_serves_as_indices_even_when_empty():
+    def program(g):
+        values, rows = [1.0, 2.0][: 2 * g.rank], range(2 * g.rank)
+        return g.route(rows)(values), g.sum_by_index(values, rows, 1)
+
+    assert sw.run_threads(2, program) == [([1.0], [1.0]), ([2.0], [2.0])]
+
+
+def test_a_mask_inside_a_list_is_not_dropped():
+    with pytest.raises(sw.ArgumentError, match="masked"):
+        on_two("all_reduce", [[np.ma.masked_array([1, 2], [0, 1])]])
+
+
+def test_a_dtype_that_no_memoryview_can_hold_gives_an_array():
+    dates = np.array([5], "M8[s]")
+    results = sw.run_threads(2, lambda g: g.broadcast(memoryview(b"") if g.rank else dates))
+    assert_same(results[1], dates)
+
+
+def test_a_row_beyond_int64_is_named_as_given():
+    with pytest.raises(sw.ArgumentError, match=str(2**64 - 1)):
+        sw.world().route_indices(1, [np.array([2**64 - 1], np.uint64)])
