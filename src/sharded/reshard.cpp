@@ -171,11 +171,18 @@ ReshardPlan::Starter ReshardPlan::start() const {
 }
 
 Work ReshardPlan::Starter::operator()(const ShardedArray& array, const OutOptions& options) const {
-  const auto& group = detail::Access::state(plan_->to_mesh.group());
-  const auto body = [plan = plan_, array, options](Call& call) {
-    return apply_reshard(call, *plan, array, options.out);
+  // The meshes hold the group, so the Work owns them and the body only borrows. Otherwise the
+  // group's thread, which may be the last to drop the body, could close the group and join itself.
+  struct Operands {
+    std::shared_ptr<const Resharding> plan;
+    ShardedArray array;
   };
-  return detail::Access::make_work(group, group->start(reshard_name, body));
+  const auto owned = std::make_shared<const Operands>(Operands{plan_, array});
+  const auto body = [operands = owned.get(), options](Call& call) {
+    return apply_reshard(call, *operands->plan, operands->array, options.out);
+  };
+  detail::GroupState& group = MeshState::of(plan_->to_mesh).group_state();
+  return detail::Access::make_work({owned, &group}, group.start(reshard_name, body));
 }
 
 ShardedArray ReshardPlan::wrap(const Input& part) const {
