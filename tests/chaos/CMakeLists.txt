@@ -1,0 +1,20 @@
+# The steps walk every byte, so they are optimised, and do without the precompiled header.
+add_library(shardwise_chaos_steps OBJECT steps.cpp)
+target_compile_options(shardwise_chaos_steps PRIVATE -O1)
+target_link_libraries(shardwise_chaos_steps PRIVATE shardwise_test_support)
+
+add_executable(shardwise_chaos chaos_test.cpp load_test.cpp trial.cpp ../faults/process.cpp)
+target_compile_options(shardwise_chaos PRIVATE -O0)
+target_link_libraries(shardwise_chaos PRIVATE shardwise_chaos_steps shardwise_test_support
+                                              GTest::gtest_main)
+target_precompile_headers(shardwise_chaos REUSE_FROM shardwise_test_header)
+
+# They run alone: the load tests fill the machine, and the chaos test holds ranks to a deadline.
+foreach(suite Chaos Load)
+  string(TOLOWER ${suite} name)
+  add_test(NAME ${name} COMMAND shardwise_chaos --gtest_filter=${suite}.*)
+  add_test(NAME ${name}.long COMMAND shardwise_chaos --gtest_filter=${suite}.*)
+  set_tests_properties(${name} ${name}.long PROPERTIES TIMEOUT 1800 RUN_SERIAL ON)
+  set_tests_properties(${name}.long PROPERTIES LABELS long ENVIRONMENT SHARDWISE_TEST_LONG=1)
+endforeach()
+set_property(TEST chaos APPEND PROPERTY LABELS asan)
