@@ -22,7 +22,7 @@ constexpr int nap_ms = static_cast<int>(nap.count());
 
 /// Every packet of the meeting. The first three fields stay where they are in all versions.
 struct Packet {
-  enum class Kind : std::uint32_t { hello, refused, roll_call, failed, heaps, receipt };
+  enum class Kind : std::uint32_t { hello, refused, roll_call, failed, heaps, receipt, start };
 
   std::uint32_t version = protocol;
   Kind kind = Kind::hello;
@@ -83,8 +83,8 @@ struct Attendee {
   /// Between naps.
   void keep_waiting(const std::vector<int>& absent) {
     check_interrupt();
-    if (deadline.passed()) deadline.expire(call, absent);
-    if (deadline.warning_due()) deadline.warn(call, rank, absent);
+    if (deadline.passed()) deadline.expire(call, absent, turned_away);
+    if (deadline.warning_due()) deadline.warn(call, rank, absent, turned_away);
   }
 
   [[noreturn]] void lose(int other) const {
@@ -92,6 +92,7 @@ struct Attendee {
   }
 
   std::string call, address;
+  std::string turned_away;  // The last refusal, which may explain why a rank is absent.
   int rank, size;
   Deadline deadline;
   cpu_set_t cores{};
@@ -102,27 +103,30 @@ class Host : Attendee {
  public:
   using Attendee::Attendee;
 
-  Meeting run(std::int64_t board_bytes) {
+  void run(std::int64_t board_bytes, const Settle& settle) {
     guests_.resize(size);
     meeting_.heaps.resize(size);
+    std::shared_ptr<void> board;
     try {
       admit_all();
       memory::Heap& own = memory::Heap::instance();
       meeting_.board_owner = own.allocate_sparse(board_bytes);
       meeting_.board = own.offset_of(meeting_.board_owner.get()).value_or(0);
+      meeting_.crowded = size > CPU_COUNT(&cores);
+      board = meeting_.board_owner;
       for (int guest = 1; guest < size; ++guest) send_heaps(guest);
+      settle(std::move(meeting_));
+      start_all();
     } catch (...) {
-      memory::Heap::instance().quarantine(meeting_.board_owner.get());
+      memory::Heap::instance().quarantine(board.get());
       tell_failure();
       throw;
     }
-    meeting_.crowded = size > CPU_COUNT(&cores);
-    return std::move(meeting_);
   }
 
  private:
   [[nodiscard]] Packet roll_call() const {
-    Packet packet{.kind = Packet::Kind::roll_call};
+    Packet packet = Packet::saying(Packet::Kind::roll_call, turned_away);
     for (int guest = 1; guest < size; ++guest) packet.ranks[guest] = !guests_[guest];
     return packet;
   }
@@ -166,6 +170,7 @@ class Host : Attendee {
     std::vector<Descriptor> heaps;
     if (!hello.receive(stranger, heaps)) return;
     if (const std::string why = objection(hello); !why.empty() || heaps.size() != 1) {
+      turned_away = cat("; a process was turned away because ", why);
       Packet::saying(Packet::Kind::refused, why).send(stranger);
       return;
     }
@@ -199,7 +204,17 @@ class Host : Attendee {
       }
       rest = rest.subspan(batch.size());
     }
-    guests_[guest] = Descriptor();
+  }
+
+  // No rank leaves the meeting until all are settled: once out, it could not hear of a failure.
+  void start_all() {
+    for (int guest = 1; guest < size; ++guest) {
+      const int socket = guests_[guest].get();
+      while (!await_readable({&socket, 1}, 0).empty()) answer(guest);
+    }
+    for (int guest = 1; guest < size; ++guest) {
+      Packet{.kind = Packet::Kind::start}.send(guests_[guest]);
+    }
   }
 
   void tell_failure() const {
@@ -217,16 +232,14 @@ class Guest : Attendee {
  public:
   using Attendee::Attendee;
 
-  Meeting run() {
+  void run(const Settle& settle) {
     find_host();
     try {
-      while (std::ssize(meeting_.heaps) < size) listen();
+      while (!started_) listen(settle);
     } catch (...) {
       Packet::of_failure(rank).send(host_);
       throw;
     }
-    meeting_.heaps[rank] = Descriptor();
-    return std::move(meeting_);
   }
 
  private:
@@ -240,7 +253,7 @@ class Guest : Attendee {
     }
   }
 
-  void listen() {
+  void listen(const Settle& settle) {
     const int socket = host_.get();
     if (await_readable({&socket, 1}, nap_ms).empty()) {
       // At most one question is unanswered, so a stopped host's socket never fills up.
@@ -255,24 +268,36 @@ class Guest : Attendee {
     if (packet.kind == Packet::Kind::roll_call) {
       asked_ = false;
       absent_ = packet.ranks.any() ? packet.rank_list() : std::vector{0};
+      turned_away = packet.message.data();
       return;
     }
+    started_ = packet.kind == Packet::Kind::start;
+    if (!started_) take_heaps(packet, settle);
+  }
+
+  void take_heaps(const Packet& packet, const Settle& settle) {
+    absent_ = {0};
     meeting_.board = packet.board;
     meeting_.crowded = size > CPU_COUNT(&packet.cores);
+    if (std::ssize(meeting_.heaps) == size) {
+      meeting_.heaps[rank] = Descriptor();
+      settle(std::move(meeting_));
+    }
     Packet{.kind = Packet::Kind::receipt}.send(host_);
   }
 
   Descriptor host_;
   Meeting meeting_;
   std::vector<int> absent_ = {0};
-  bool asked_ = false;
+  bool asked_ = false, started_ = false;
 };
 
 }  // namespace
 
-Meeting meet(std::string_view name, int rank, int size, std::int64_t board_bytes, double timeout) {
-  return rank == 0 ? Host(name, rank, size, timeout).run(board_bytes)
-                   : Guest(name, rank, size, timeout).run();
+void meet(std::string_view name, int rank, int size, std::int64_t board_bytes, double timeout,
+          const Settle& settle) {
+  rank == 0 ? Host(name, rank, size, timeout).run(board_bytes, settle)
+            : Guest(name, rank, size, timeout).run(settle);
 }
 
 }  // namespace shardwise::transport::shm

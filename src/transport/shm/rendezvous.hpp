@@ -1,6 +1,7 @@
 // How processes find each other and swap heap files. Rank 0 listens; the others call on it.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -16,7 +17,11 @@ struct Meeting {
   bool crowded = false;
 };
 
+/// Takes up what the meeting gave. If it throws on any rank, the meeting fails on all.
+using Settle = std::function<void(Meeting)>;
+
 /// Returns once all `size` ranks have come. The name is free again from then on.
-Meeting meet(std::string_view name, int rank, int size, std::int64_t board_bytes, double timeout);
+void meet(std::string_view name, int rank, int size, std::int64_t board_bytes, double timeout,
+          const Settle& settle);
 
 }  // namespace shardwise::transport::shm

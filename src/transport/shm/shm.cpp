@@ -203,12 +203,15 @@ std::unique_ptr<Transport> connect_process(std::string_view name, int rank, int 
                                            double timeout) {
   if (size == 1) return std::move(connect_locally("shm", 1, timeout)[0]);
   std::vector<int> members = whole_job(size);
-  Meeting meeting = meet(name, rank, size, Board::bytes_for(size), timeout);
-  const std::shared_ptr<Job> job = make_process_job(std::move(meeting.heaps), meeting.crowded);
-  return std::make_unique<SharedMemory>(
-      Membership{job, std::move(members), rank, job->reach(0, meeting.board),
-                 std::move(meeting.board_owner)},
-      timeout);
+  std::unique_ptr<Transport> transport;
+  meet(name, rank, size, Board::bytes_for(size), timeout, [&](Meeting meeting) {
+    const std::shared_ptr<Job> job = make_process_job(std::move(meeting.heaps), meeting.crowded);
+    transport = std::make_unique<SharedMemory>(
+        Membership{job, std::move(members), rank, job->reach(0, meeting.board),
+                   std::move(meeting.board_owner)},
+        timeout);
+  });
+  return transport;
 }
 
 }  // namespace shardwise::transport::shm
