@@ -55,3 +55,13 @@ def python():
     for child in children:
         with child:
             child.kill()
+
+
+@pytest.fixture
+def children(tmp_path_factory):
+    """Starts functions in processes that end with the test."""
+    from children import Children
+
+    started = Children(tmp_path_factory.mktemp("children"))
+    yield started
+    started.close()
