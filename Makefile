@@ -5,6 +5,9 @@
 #   make test        run the tests
 #   make test-all    also the Python tests beside PyTorch and JAX, set up in build/frameworks
 #   make test-long   the tests, with those that need minutes and many GiB
+#   make test-sanitizers  the C++ suites under ASan with UBSan (test-asan) and TSan (test-tsan)
+#   make test-aarch64     check, under qemu, that the kernels give the same bits on aarch64
+#   make fuzz        fuzz the parsers of settings, launchers, flags and specs; FUZZ_SECONDS each
 #   make lint        check formatting, and run the linters; FILES="a.cpp b.py" picks files
 #   make format      reformat the sources; FILES picks files
 #   make bench       compare with MPI and Gloo; BENCH_ARGS="--help" lists the options
@@ -13,11 +16,13 @@
 
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 3
 BUILD = cmake --build --parallel $(JOBS) --preset
 WITH_PACKAGE = PYTHONPATH="$(CURDIR)/build/dev/python"
 PYTEST = $(WITH_PACKAGE) .venv/bin/pytest tests
 
 .PHONY: all demo dev-setup dev test test-all test-long lint format bench install clean
+.PHONY: test-sanitizers test-asan test-tsan test-aarch64 fuzz
 .NOTPARALLEL:
 
 all:
@@ -54,6 +59,29 @@ test-long: export SHARDWISE_TEST_LONG = 1
 test-long: dev
 	ctest --preset dev
 	$(PYTEST)
+	$(MAKE) fuzz FUZZ_SECONDS=10
+
+test-sanitizers: test-asan test-tsan
+
+test-asan test-tsan: test-%:
+	@scripts/require-packages build test sanitizers
+	cmake --preset $*
+	$(BUILD) $*
+	ctest --preset $* --parallel $(JOBS)
+
+test-aarch64:
+	@scripts/require-packages build aarch64
+	cmake --preset kernels
+	$(BUILD) kernels
+	cmake --preset kernels-aarch64
+	$(BUILD) kernels-aarch64
+	scripts/compare-kernels
+
+fuzz:
+	@scripts/require-packages build fuzz
+	cmake --preset fuzz
+	$(BUILD) fuzz
+	scripts/fuzz $(FUZZ_SECONDS)
 
 # clang-tidy reads the compile commands that configuring writes.
 lint: dev-setup

@@ -164,14 +164,6 @@ std::string_view name_of(Call call) { return call_names[static_cast<std::size_t>
 
 std::string_view name_of(Memory memory) { return memory == Memory::shared ? "shared" : "ordinary"; }
 
-Call call_from_name(std::string_view name) {
-  const auto* found = std::find(call_names.begin(), call_names.end(), name);
-  if (found != call_names.end()) return static_cast<Call>(found - call_names.begin());
-  std::string message = "unknown call '" + std::string(name) + "'; the calls are:";
-  for (const std::string_view known : call_names) message.append(" ").append(known);
-  throw ArgumentError(message);
-}
-
 Buffers::Buffers(const Group& group, Memory kind, std::int64_t bytes)
     : memory(kind), input(allocate(group, kind, bytes)), output(allocate(group, kind, bytes)) {}
 

@@ -1,11 +1,13 @@
 // One call at one size: its arrays, and the result that it must give.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string_view>
 
 #include "bench_race.hpp"
+#include "shardwise/error.hpp"
 #include "shardwise/group.hpp"
 
 namespace shardwise::bench {
@@ -34,7 +36,13 @@ inline constexpr std::array<std::string_view, 12> call_names = {
 
 [[nodiscard]] std::string_view name_of(Call call);
 /// Throws ArgumentError on an unknown name.
-[[nodiscard]] Call call_from_name(std::string_view name);
+[[nodiscard]] inline Call call_from_name(std::string_view name) {
+  const auto* found = std::find(call_names.begin(), call_names.end(), name);
+  if (found != call_names.end()) return static_cast<Call>(found - call_names.begin());
+  std::string message = "unknown call '" + std::string(name) + "'; the calls are:";
+  for (const std::string_view known : call_names) message.append(" ").append(known);
+  throw ArgumentError(message);
+}
 
 enum class Memory : std::uint8_t { ordinary, shared };
 

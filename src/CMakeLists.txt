@@ -42,8 +42,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_
   target_compile_options(shardwise PRIVATE -mstringop-strategy=libcall)
 endif()
 
-# The loops are 3x slower at -O2, and comparisons vectorise only if they cannot trap.
-set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-trapping-math)
+# The loops are 3x slower at -O2, and comparisons vectorise only if they cannot trap. A sanitizer's
+# checks keep them scalar anyway.
+set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS
+             $<$<NOT:$<CONFIG:Sanitize>>:-O3> -fno-trapping-math)
 set_property(SOURCE kernels/cpu/avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mf16c -mprfchw)
 # g++ fuses a vectorised complex product even with -ffp-contract=off.
 set_property(SOURCE kernels/cpu/complex_product.cpp APPEND PROPERTY COMPILE_OPTIONS

@@ -22,6 +22,10 @@ target_precompile_headers(shardwise_test_header PRIVATE support/precompiled.hpp)
 # Builds the program shardwise_<folder> from every source in the folder.
 function(shardwise_test_program folder gtest_library)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  # These replace operator new, and so would the sanitizers, to check it against each delete.
+  if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+    list(FILTER sources EXCLUDE REGEX "allocation_test\\.cpp$")
+  endif()
   add_executable(shardwise_${folder} ${sources})
   target_compile_options(shardwise_${folder} PRIVATE -O0)
   target_link_libraries(shardwise_${folder} PRIVATE shardwise_test_support ${gtest_library})
@@ -68,6 +72,13 @@ foreach(kind threads processes)
                        ENVIRONMENT SHARDWISE_TEST_LONG=1)
 endforeach()
 
+# What `make test-sanitizers` runs. ThreadSanitizer cannot see into another process.
+list(GET isas -1 fastest_isa)
+set_property(TEST unit conformance.threads.3.${fastest_isa} APPEND PROPERTY LABELS asan tsan)
+set_property(TEST faults conformance.processes.2.baseline APPEND PROPERTY LABELS asan)
+
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
   add_subdirectory(cli)
 endif()
+
+add_subdirectory(chaos)
