@@ -8,6 +8,7 @@ option(SHARDWISE_BUILD_KERNEL_TEST "Build the program that prints digests of the
 option(SHARDWISE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(SHARDWISE_BUILD_BENCH "Build the comparisons with MPI" OFF)
 option(SHARDWISE_BUILD_PYTHON "Build the Python package (needs nanobind and NumPy)" OFF)
+option(SHARDWISE_BUILD_MPI "Build the MPI transport, if an MPI is found" ON)
 option(SHARDWISE_UNITY_BUILD "Compile sources in batches, which is several times quicker" ON)
 option(SHARDWISE_WERROR "Treat warnings as errors" OFF)
 

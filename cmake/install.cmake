@@ -1,5 +1,10 @@
 # Installs the library, its headers and the program, and exports shardwise::shardwise.
 
+set(shardwise_parts "")
+if(TARGET shardwise_mpi)
+  set(shardwise_parts shardwise_mpi)
+endif()
+
 # A wheel holds only what runs. It can't hold links, so a versioned name would mean three copies.
 if(SKBUILD)
   set_property(TARGET shardwise PROPERTY VERSION)
@@ -7,7 +12,7 @@ if(SKBUILD)
   set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
   set_target_properties(shardwise_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
   install(TARGETS _core LIBRARY DESTINATION .)
-  install(TARGETS shardwise shardwise_cli LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
+  install(TARGETS shardwise shardwise_cli ${shardwise_parts} LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
   return()
 endif()
 
@@ -26,6 +31,10 @@ install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
 
 set(shardwise_package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/shardwise)
 install(EXPORT shardwise-targets NAMESPACE shardwise:: DESTINATION ${shardwise_package_dir})
+if(TARGET shardwise_mpi)
+  install(TARGETS shardwise_mpi EXPORT shardwise-mpi-targets)
+  install(EXPORT shardwise-mpi-targets NAMESPACE shardwise:: DESTINATION ${shardwise_package_dir})
+endif()
 # Before 1.0 a minor version may change the binary interface.
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/shardwise-config-version.cmake
                                  COMPATIBILITY SameMinorVersion)

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS
-     core/*.cpp memory/*.cpp layout/*.cpp kernels/*.cpp transport/*.cpp transport/shm/*.cpp
+     core/*.cpp memory/*.cpp layout/*.cpp kernels/*.cpp transport/*.cpp transport/shm/*.cpp transport/net/*.cpp
      collectives/*.cpp sharded/*.cpp runtime/*.cpp)
 
 set(kernel_sources kernels/cpu/baseline.cpp kernels/cpu/complex_product.cpp)
@@ -16,7 +16,7 @@ set_target_properties(shardwise PROPERTIES
   VISIBILITY_INLINES_HIDDEN ON)
 
 find_package(Threads REQUIRED)
-target_link_libraries(shardwise PUBLIC Threads::Threads)
+target_link_libraries(shardwise PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
 target_compile_features(shardwise PUBLIC cxx_std_20)
 target_include_directories(shardwise
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
@@ -50,3 +50,7 @@ set_property(SOURCE kernels/cpu/avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2 
 # g++ fuses a vectorised complex product even with -ffp-contract=off.
 set_property(SOURCE kernels/cpu/complex_product.cpp APPEND PROPERTY COMPILE_OPTIONS
              -fno-tree-vectorize -fno-tree-slp-vectorize)
+
+if(SHARDWISE_BUILD_MPI)
+  add_subdirectory(transport/mpi)
+endif()

@@ -35,7 +35,7 @@ class Group {
   /// The place among, and the number of, the group's ranks on this host.
   [[nodiscard]] int local_rank() const noexcept;
   [[nodiscard]] int local_size() const noexcept;
-  /// "threads" or "shm".
+  /// "threads", "shm" or "mpi".
   [[nodiscard]] std::string_view transport() const noexcept;
 
   /// Seconds that a call waits without progress before it raises TimeoutError.

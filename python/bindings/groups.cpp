@@ -5,6 +5,7 @@
 
 #include "core/text.hpp"
 #include "invoke.hpp"
+#include "runtime/clusters.hpp"
 
 namespace shardwise::python {
 namespace {
@@ -255,6 +256,9 @@ void bind_groups(nb::module_& module) {
         return without_gil([&] { return join(name, rank, size, {timeout}); });
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("from_mpi", [](std::int64_t communicator, const std::string& library) {
+    return without_gil([&] { return runtime::join_foreign_communicator(communicator, library); });
+  });
   module.def("run_threads", run_on_threads);
 }
 

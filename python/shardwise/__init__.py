@@ -20,6 +20,7 @@ from shardwise._errors import (
 from shardwise._group import (
     Group,
     Stats,
+    from_mpi,
     join,
     reshard_by_destination,
     run_threads,
@@ -51,6 +52,7 @@ __all__ = [
     "TimeoutError",
     "Work",
     "from_local",
+    "from_mpi",
     "join",
     "reshard_by_destination",
     "run_threads",

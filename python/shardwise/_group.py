@@ -1,6 +1,7 @@
 """Groups of ranks, and the ways to get one."""
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -57,7 +58,7 @@ class Group(Calls[Any]):
 
     @property
     def transport(self) -> str:
-        """The name of what carries the data, such as "threads" or "shm"."""
+        """The name of what carries the data: "threads", "shm" or "mpi"."""
         return self._core.transport
 
     @property
@@ -177,6 +178,19 @@ def join(name: str, rank: int, size: int, *, timeout: float | None = None) -> Gr
         raise ArgumentError(f"name must be a string, not {name!r}")
     seconds = None if timeout is None else _seconds(timeout)
     return Group(_core.join(name, read_int(rank, "rank"), read_int(size, "size"), seconds))
+
+
+def from_mpi(comm: Any) -> Group:
+    """A collective that gives a group of the ranks of an mpi4py communicator, in its order.
+
+    The group uses a duplicate of it, or shared memory if all of its ranks are on one host.
+    """
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None or not isinstance(comm, mpi.Comm):
+        raise ArgumentError(f"comm must be a communicator of mpi4py, not {comm!r}")
+    if not mpi.Is_initialized() or mpi.Is_finalized():
+        raise ArgumentError("from_mpi needs MPI to be started, and not yet finalised")
+    return Group(_core.from_mpi(comm.py2f(), mpi.Get_library_version().rstrip("\0")))
 
 
 def run_threads(size: int, fn: Callable[[Group], T]) -> list[T]:

@@ -14,6 +14,12 @@ void Gate::reject_forked() {
   reject("this group belongs to the process that forked this one; a child must join its own");
 }
 
+void Gate::require_background() const {
+  require_own_process();
+  if (!transport_->facts.allows_threads)
+    reject("start needs MPI to be started with MPI_THREAD_MULTIPLE");
+}
+
 void Gate::release() noexcept {
   if (!released_.test_and_set()) transport_->release();
 }

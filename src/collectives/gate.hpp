@@ -24,6 +24,9 @@ class Gate {
     if (!in_own_process()) reject_forked();
   }
 
+  /// Before a call is handed to a library thread. Throws ArgumentError if it can't be.
+  void require_background() const;
+
   /// The right to use one lane. Getting it throws the first cause if the group is closed.
   class Pass {
    public:

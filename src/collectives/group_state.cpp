@@ -3,7 +3,7 @@
 namespace shardwise::detail {
 
 std::shared_ptr<Task> GroupState::start(const CallName& name, std::function<Array(Call&)> body) {
-  gate.require_own_process();
+  gate.require_background();
   try {
     return worker_.submit([this, name, body = std::move(body)] { return run_now(name, body); });
   } catch (const Error&) {

@@ -76,6 +76,7 @@ bool Mailbox::advance() {
 
 bool Mailbox::push(Transfer& transfer) {
   if (transfer.sending == Sending::streaming) return push_data(transfer);
+  if (transfer.sending == Sending::delivering) return finish_sending(transfer);
   if (transfer.sending != Sending::queued || held_up_[transfer.to] == pass_) return false;
   return transfer.sent < std::ssize(transfer.x->dtype().label()) ? push_label(transfer)
                                                                  : push_head(transfer);
@@ -109,7 +110,7 @@ bool Mailbox::push_head(Transfer& transfer) {
                       transfer.tag,
                       transfer.id};
   const std::int64_t head_bytes = std::int64_t{sizeof packet} + std::int64_t{8} * x.ndim();
-  const bool whole = head_bytes + bytes <= std::min<std::int64_t>(wire_.max_packet_bytes(), 4096);
+  const bool whole = head_bytes + bytes <= std::min<std::int64_t>(wire_.max_eager_bytes(), 4096);
   std::int64_t rest_bytes = whole ? bytes : 0;
   if (handle) rest_bytes = sizeof(Region);
 
@@ -123,7 +124,7 @@ bool Mailbox::push_head(Transfer& transfer) {
 
   transfer.sent = 0;
   transfer.sending = way == Message::Way::eager ? Sending::streaming : Sending::announced;
-  if (whole) transfer.sending = Sending::done;
+  if (whole) finish_sending(transfer);
   if (!to_self) traffic_.sent += bytes;
   if (!handle) traffic_.staged += bytes;
   transfer.paths |= handle ? transport::direct_path : wire_.path();
@@ -132,9 +133,11 @@ bool Mailbox::push_head(Transfer& transfer) {
 
 bool Mailbox::push_data(Transfer& transfer) {
   const std::int64_t total = transfer.data.bytes;
-  const std::int64_t bytes =
-      std::min(total - transfer.sent,
-               packet_data_bytes(total, wire_.max_packet_bytes() - Packet::data_offset));
+  const std::int64_t bytes = std::min(
+      total - transfer.sent,
+      packet_data_bytes(
+          total, (total <= eager_bytes ? wire_.max_eager_bytes() : wire_.max_packet_bytes()) -
+                     Packet::data_offset));
   std::byte* at = wire_.reserve(transfer.to, Packet::data_offset + bytes);
   if (at == nullptr) return false;
   const Packet packet{.kind = Packet::Kind::data, .id = transfer.id};
@@ -142,8 +145,13 @@ bool Mailbox::push_data(Transfer& transfer) {
   wire_.fill(at + Packet::data_offset, transfer.data, transfer.sent, bytes);
   wire_.commit(transfer.to);
   transfer.sent += bytes;
-  if (transfer.sent == total) transfer.sending = Sending::done;
+  if (transfer.sent == total) finish_sending(transfer);
   return true;
+}
+
+bool Mailbox::finish_sending(Transfer& transfer) {
+  transfer.sending = wire_.has_delivered(transfer.to) ? Sending::done : Sending::delivering;
+  return transfer.sending == Sending::done;
 }
 
 void Mailbox::on_answer(int from, const Packet& packet) {

@@ -17,7 +17,7 @@ namespace shardwise::detail {
 
 /// A send, a recv, or both. It stays where it is until it is done.
 struct Transfer {
-  enum class Sending : std::uint8_t { done, queued, announced, streaming };
+  enum class Sending : std::uint8_t { done, queued, announced, streaming, delivering };
 
   int tag = 0;
 
@@ -77,6 +77,7 @@ class Mailbox {
   bool push_label(Transfer& transfer);
   bool push_head(Transfer& transfer);
   bool push_data(Transfer& transfer);
+  bool finish_sending(Transfer& transfer);
   void on_answer(int from, const Packet& packet);
 
   // Receiving.

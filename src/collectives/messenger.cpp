@@ -178,7 +178,7 @@ Array Messenger::run(const Errand& errand) {
 }
 
 std::shared_ptr<Task> Messenger::start(const Errand& errand, std::shared_ptr<const void> owner) {
-  gate_.require_own_process();
+  gate_.require_background();
   auto started = std::make_shared<Started>(*this, errand.call);
   try {
     const Gate::Pass pass(gate_, Lane::message);

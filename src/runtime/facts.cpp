@@ -4,12 +4,14 @@
 #include "core/settings.hpp"
 #include "core/system.hpp"
 #include "kernels/table.hpp"
+#include "runtime/clusters.hpp"
 
 namespace shardwise::runtime {
 
 Facts facts() {
   Facts found;
   found.transports = {"threads", "shm"};
+  if (has_mpi_part()) found.transports.emplace_back("mpi");
   found.isa = kernels::table().isa;
   for (const kernels::Table* table : kernels::available_tables())
     found.isas.emplace_back(table->isa);

@@ -1,7 +1,7 @@
 // Groups whose ranks are processes.
 #include <mutex>
 
-#include "runtime/launcher.hpp"
+#include "runtime/clusters.hpp"
 #include "runtime/roots.hpp"
 #include "shardwise/launch.hpp"
 #include "transport/shm/shm.hpp"
@@ -14,25 +14,15 @@ Group join_processes(std::string_view name, int rank, int size, double timeout) 
   return runtime::make_root_group(transport::shm::connect_process(name, rank, size, timeout));
 }
 
-void check_transport() {
-  const std::string_view wanted = settings::text("SHARDWISE_TRANSPORT").value_or("auto");
-  if (wanted == "mpi") {
-    throw ResourceError("SHARDWISE_TRANSPORT is 'mpi', but this build has no MPI transport");
-  }
-  if (wanted != "auto" && wanted != "shm") {
-    reject("SHARDWISE_TRANSPORT is '", wanted, "', but must be auto, shm or mpi");
-  }
-}
-
 Group make_world() {
-  check_transport();
+  const runtime::TransportChoice choice = runtime::chosen_transport();
   const std::optional<runtime::Launch> launch = runtime::detect_launch();
-  if (!launch) return join_processes("", 0, 1, settings::timeout());
-  if (launch->spans_hosts) {
-    throw ResourceError(cat(launch->launcher, " started these ", launch->size,
-                            " ranks on several hosts, but this build has no transport between "
-                            "hosts; start all ranks on one host"));
+  if (launch && launch->spans_hosts && choice == runtime::TransportChoice::shm) {
+    throw ResourceError("SHARDWISE_TRANSPORT is 'shm', but the ranks are on several hosts");
   }
+  if (choice == runtime::TransportChoice::mpi || (launch && launch->spans_hosts))
+    return runtime::join_cluster(launch);
+  if (!launch) return join_processes("", 0, 1, settings::timeout());
   return join_processes(cat(launch->launcher, " ", launch->job), launch->rank, launch->size,
                         settings::timeout());
 }

@@ -99,12 +99,16 @@ class Wire {
   [[nodiscard]] virtual Path path() const { return staged_path; }
   /// At least 2 KiB.
   [[nodiscard]] virtual std::int64_t max_packet_bytes() const = 0;
+  /// Of a packet that must not wait for its receiver.
+  [[nodiscard]] virtual std::int64_t max_eager_bytes() const { return max_packet_bytes(); }
   /// Room for one packet, or null while the receiver is behind. `commit` sends it.
   virtual std::byte* reserve(int to, std::int64_t bytes) = 0;
   virtual void fill(std::byte* at, const Region& data, std::int64_t offset, std::int64_t bytes) {
     kernels::pack(at, data, offset, bytes);
   }
   virtual void commit(int to) = 0;
+  /// Whether the packets sent to a rank will get there with no more calls from this one.
+  virtual bool has_delivered(int /*to*/) { return true; }
   /// The oldest packet from a rank, or none. It stays until `pop`.
   virtual std::span<const std::byte> peek(int from) = 0;
   virtual void pop(int from) = 0;
@@ -123,8 +127,9 @@ class Transport {
   struct Facts {
     std::string_view name;
     int rank, size, local_rank, local_size;
-    bool crowded;  ///< This host's ranks outnumber its cores.
-    int host = 0;  ///< The same on the ranks of one host, and on no others.
+    bool crowded;                ///< This host's ranks outnumber its cores.
+    int host = 0;                ///< The same on the ranks of one host, and on no others.
+    bool allows_threads = true;  ///< Library threads may use it, as started calls need.
   };
 
   Transport(const Facts& given, double seconds) : facts(given), timeout(seconds) {}

@@ -1,0 +1,34 @@
+#include "runtime/parts.hpp"
+
+#include <dlfcn.h>
+
+#include <filesystem>
+
+#include "core/text.hpp"
+
+namespace shardwise::runtime {
+namespace {
+
+// Found on loading, since the path may be relative to a folder that the program then leaves.
+const std::filesystem::path library_folder = [] {
+  Dl_info info{};
+  std::error_code ignored;
+  if (dladdr(&library_folder, &info) == 0) return std::filesystem::path();
+  return std::filesystem::absolute(info.dli_fname, ignored).parent_path();
+}();
+
+}  // namespace
+
+std::string beside_library(const char* file) { return library_folder / file; }
+
+const void* load_part(const std::string& path, const char* symbol) {
+  // Global, since MPI's own plug-ins may look for its symbols.
+  void* const part = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  const void* const address = part != nullptr ? dlsym(part, symbol) : nullptr;
+  if (address == nullptr)
+    throw ResourceError(cat("cannot load ", path, ": ",
+                            static_cast<const char*>(dlerror())));  // NOLINT(concurrency-mt-unsafe)
+  return address;
+}
+
+}  // namespace shardwise::runtime

@@ -1,0 +1,149 @@
+// The Link over MPI, and the part's entry point.
+#include <sched.h>
+
+#include <random>
+
+#include "core/text.hpp"
+#include "transport/mpi/plugin.hpp"
+#include "transport/mpi/session.hpp"
+
+namespace shardwise::transport::mpi {
+namespace {
+
+// MPI_Request is a pointer or an int.
+union Handle {
+  net::Link::Request number = 0;
+  MPI_Request request;
+};
+
+class MpiLink final : public net::Link {
+ public:
+  MpiLink(Session& session, MPI_Comm communicator)
+      : session_(session), communicator_(communicator) {
+    int* bound = nullptr;
+    int found = 0;
+    check(MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&bound), &found),
+          "MPI_Comm_get_attr");
+    if (found != 0) max_tag_ = *bound;
+  }
+
+  [[nodiscard]] int max_tag() const override { return max_tag_; }
+  [[nodiscard]] bool allows_threads() const override { return session_.allows_threads(); }
+
+  Request send(int to, int tag, std::span<const std::byte> data) override {
+    session_.require_usable();
+    Handle handle;
+    check(MPI_Isend(data.data(), static_cast<int>(data.size()), MPI_BYTE, to, tag, communicator_,
+                    &handle.request),
+          "MPI_Isend");
+    return std::bit_cast<Request>(handle);
+  }
+
+  Request recv(int from, int tag, std::span<std::byte> buffer) override {
+    session_.require_usable();
+    Handle handle;
+    check(MPI_Irecv(buffer.data(), static_cast<int>(buffer.size()), MPI_BYTE, from, tag,
+                    communicator_, &handle.request),
+          "MPI_Irecv");
+    return std::bit_cast<Request>(handle);
+  }
+
+  bool test(Request request) override {
+    session_.require_usable();
+    Handle handle{request};
+    int done = 0;
+    check(MPI_Test(&handle.request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+    return done != 0;
+  }
+
+  void cancel(Request request) override {
+    session_.require_usable();
+    Handle handle{request};
+    check(MPI_Cancel(&handle.request), "MPI_Cancel");
+  }
+
+  std::optional<Arrival> probe(int from, int tag) override {
+    session_.require_usable();
+    int found = 0, bytes = 0;
+    MPI_Status status;
+    check(MPI_Iprobe(from == any_peer ? MPI_ANY_SOURCE : from, tag, communicator_, &found, &status),
+          "MPI_Iprobe");
+    if (found == 0) return std::nullopt;
+    check(MPI_Get_count(&status, MPI_BYTE, &bytes), "MPI_Get_count");
+    return Arrival{status.MPI_SOURCE, bytes};
+  }
+
+  void doom(const std::string& cause) override { session_.doom(cause); }
+  [[noreturn]] void end_job() override { session_.end_job(); }
+
+ private:
+  Session& session_;
+  MPI_Comm communicator_;
+  int max_tag_ = 32767;
+};
+
+// A host goes by its lowest rank.
+void find_hosts(MPI_Comm communicator, net::Endpoint::Facts& facts) {
+  MPI_Comm node = MPI_COMM_NULL;
+  check(MPI_Comm_split_type(communicator, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node),
+        "MPI_Comm_split_type");
+  int host = facts.address, ranks_here = 0;
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) std::memset(&cores, 0xff, sizeof cores);
+  check(MPI_Comm_size(node, &ranks_here), "MPI_Comm_size");
+  check(MPI_Bcast(&host, 1, MPI_INT, 0, node), "MPI_Bcast");
+  check(MPI_Allreduce(MPI_IN_PLACE, &cores, sizeof cores, MPI_BYTE, MPI_BOR, node),
+        "MPI_Allreduce");
+  check(MPI_Comm_free(&node), "MPI_Comm_free");
+  check(MPI_Allgather(&host, 1, MPI_INT, facts.hosts.data(), 1, MPI_INT, communicator),
+        "MPI_Allgather");
+  facts.crowded = ranks_here > CPU_COUNT(&cores);
+}
+
+std::shared_ptr<net::Endpoint> connect(std::optional<std::int64_t> handle,
+                                       net::Endpoint::ConnectLocally locally) {
+  Session& session = Session::open(!handle);
+  MPI_Comm given = handle ? MPI_Comm_f2c(static_cast<MPI_Fint>(*handle)) : MPI_COMM_WORLD;
+  if (given == MPI_COMM_NULL) reject("from_mpi: the communicator is MPI_COMM_NULL");
+  int is_inter = 0, size = 0;
+  check(MPI_Comm_test_inter(given, &is_inter), "MPI_Comm_test_inter");
+  if (is_inter != 0) reject("from_mpi: an intercommunicator is two groups; merge it first");
+  MPI_Comm own = MPI_COMM_NULL;
+  check(MPI_Comm_dup(given, &own), "MPI_Comm_dup");
+  check(MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+
+  net::Endpoint::Facts facts{0, {}, {}, false, std::move(locally)};
+  check(MPI_Comm_rank(own, &facts.address), "MPI_Comm_rank");
+  check(MPI_Comm_size(own, &size), "MPI_Comm_size");
+  facts.hosts.resize(size);
+  find_hosts(own, facts);
+  std::random_device random;
+  std::array<unsigned, 2> token = {random(), random()};
+  check(MPI_Bcast(token.data(), 2, MPI_UNSIGNED, 0, own), "MPI_Bcast");
+  facts.job = cat("MPI ", token[0], "-", token[1]);
+  auto endpoint =
+      std::make_shared<net::Endpoint>(std::make_unique<MpiLink>(session, own), std::move(facts));
+  session.keep(endpoint, own);
+  return endpoint;
+}
+
+std::string library() {
+  std::vector<char> text(65536);  // Room for any MPI's, should another than ours answer.
+  int length = 0;
+  check(MPI_Get_library_version(text.data(), &length), "MPI_Get_library_version");
+  return text.data();
+}
+
+#if defined(OPEN_MPI)
+constexpr const char* family = "Open MPI";
+#elif defined(MPICH_VERSION)
+constexpr const char* family = "MPICH";
+#else
+constexpr const char* family = "MPI";
+#endif
+
+}  // namespace
+
+extern "C" const Plugin shardwise_mpi_plugin = {SHARDWISE_VERSION, family, library, connect};
+
+}  // namespace shardwise::transport::mpi
