@@ -118,7 +118,7 @@ bool Mailbox::push_head(Transfer& transfer) {
   if (at == nullptr) return false;
   std::memcpy(at, &packet, sizeof packet);
   std::ranges::copy(x.shape(), reinterpret_cast<std::int64_t*>(at + sizeof packet));
-  if (handle) std::memcpy(at + head_bytes, &*handle, sizeof(Region));
+  if (handle) std::memcpy(at + head_bytes, static_cast<const void*>(&*handle), sizeof(Region));
   if (whole) kernels::pack(at + head_bytes, transfer.data, 0, bytes);
   wire_.commit(transfer.to);
 

@@ -255,7 +255,7 @@ void mean(std::byte* values, std::int64_t count, std::int64_t divisor) {
   }
 }
 
-constexpr SumLoops sum_loops = {
+inline constexpr SumLoops sum_loops = {
     .split = split,
     .add_to_pairs = add_to_pairs,
     .round_pairs = round_pairs,

@@ -96,6 +96,6 @@ class Endpoint {
 };
 
 /// The transport of all of the link's ranks. Every rank makes its endpoint's first group this way.
-std::unique_ptr<Transport> connect_all(std::shared_ptr<Endpoint> endpoint, double timeout);
+std::unique_ptr<Transport> connect_all(const std::shared_ptr<Endpoint>& endpoint, double timeout);
 
 }  // namespace shardwise::transport::net

@@ -127,7 +127,7 @@ class Network final : public Transport {
 
   Cause abort(Lane lane, const Cause& given) override {
     if (endpoint_->has_departed()) return given;
-    const Cause cause = first_cause(given);
+    Cause cause = first_cause(given);
     if (cause.kind != Cause::Kind::closed) endpoint_->link().doom(cause.message);
     leave(cause);
     if (lane == Lane::collective && !parts_->circle.recall()) in_use_ = true;
@@ -218,7 +218,7 @@ class Network final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> connect_all(std::shared_ptr<Endpoint> endpoint, double timeout) {
+std::unique_ptr<Transport> connect_all(const std::shared_ptr<Endpoint>& endpoint, double timeout) {
   std::shared_ptr<News> news;
   const int number = endpoint->enrol(news);
   std::vector<Peer> peers(endpoint->facts.hosts.size());

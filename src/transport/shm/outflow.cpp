@@ -33,7 +33,7 @@ bool Outflow::try_direct(const Parcel& parcel, std::int64_t& at) {
     if (send.data.bytes == 0) continue;
     const std::optional<Region> handle = member_.handle_of(send.data);
     if (!handle || end + stored_bytes(*handle) > std::ssize(body)) return false;
-    std::memcpy(body.data() + end, &*handle, stored_bytes(*handle));
+    std::memcpy(body.data() + end, static_cast<const void*>(&*handle), stored_bytes(*handle));
     end += stored_bytes(*handle);
   }
   at = end;
