@@ -19,6 +19,10 @@ using std::chrono::microseconds;
 constexpr microseconds spin_time{50};
 constexpr microseconds yield_time{200};
 
+// A spin in vain may mean that the peer is waiting for this very core, which other programs have
+// pushed it onto. The next few waits then yield at once.
+constexpr int futile_spin_penalty = 16;
+
 // A yield this long gave a whole time slice to a busy process. Sleeping doesn't, so after one the
 // thread only sleeps for a while, long enough to make the loss small.
 constexpr microseconds slow_yield{1000};
@@ -29,6 +33,7 @@ constexpr std::size_t max_described = 8;
 
 std::atomic<void (*)()> interrupt_check = nullptr;
 thread_local bool in_background = false;
+thread_local int waits_without_spinning = 0;
 thread_local Clock::time_point no_yield_until;
 
 void relax() {
@@ -146,7 +151,12 @@ Progress Waiter::idle(Awaited& work) {
   Progress made = has_core ? spin(work, 32) : Progress::none;
   if (made != Progress::none) return made;
   transport_.flush(lane_);
-  if (has_core) made = spin_for_a_while(work);
+  if (has_core && waits_without_spinning > 0) {
+    --waits_without_spinning;
+  } else if (has_core) {
+    made = spin_for_a_while(work);
+    if (made == Progress::none) waits_without_spinning = futile_spin_penalty;
+  }
   if (made == Progress::none) made = yield_for_a_while(work);
   return made != Progress::none ? made : sleep_until_progress(work);
 }
