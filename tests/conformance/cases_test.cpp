@@ -117,6 +117,7 @@ GROUP_TEST_ON(3, Arithmetic, EverySlotIsSummedInOneOrder) {
   for (const std::int64_t threshold : transport::shm::thresholds) {
     const std::int64_t edge = threshold / 4;
     for (const std::int64_t n : {edge - 1, edge, edge + 1, 3 * edge - 3, 3 * edge, 3 * edge + 3}) {
+      if (n > edge + 1 && threshold > 1 << 20 && !long_run()) continue;
       const Bytes input = Tensor{DType::float32, {n}, {value.begin(), value.end()}}.bytes();
       const View ordinary(input.data(), DType::float32, {n});
       const Array shared = group.shared_empty({n}, DType::float32);

@@ -62,9 +62,14 @@ GROUP_TEST(RandomCalls, MatchInTheOrderStarted) {
 }
 
 /// Tries inputs of one element under, exactly at, and one over each threshold, times `parts`.
-void check_thresholds(const Group& group, int parts, int rounds) {
+void check_thresholds(const Group& group, int parts, int usual_rounds) {
   int index = 0;
   for (const std::int64_t threshold : transport::shm::thresholds) {
+    // The oracle takes long over many MiB, so those get one round on each kind of memory, and only
+    // the long run tries them on every number of ranks.
+    const bool is_large = threshold > 1 << 20;
+    if (is_large && group.size() * parts > (long_run() ? 9 : 4)) continue;
+    const int rounds = is_large ? 2 : usual_rounds;
     for (const Kind kind : all_kinds) {
       // The parts of a gather are its whole inputs.
       if (parts > 1 && joins(kind) && !splits(kind)) continue;
