@@ -46,7 +46,12 @@ inline bool long_run() {
   return value != nullptr && std::string_view(value) == "1";
 }
 
-/// How many seeds to try, given the number for a quick run.
-inline int seed_count(int quick) { return long_run() ? 10 * quick : quick; }
+/// How many seeds to try, given the number for a quick run. A sanitizer makes each far slower.
+inline int seed_count(int quick) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  quick = (quick + 9) / 10;
+#endif
+  return long_run() ? 10 * quick : quick;
+}
 
 }  // namespace shardwise::test
