@@ -73,12 +73,20 @@ foreach(kind threads processes)
 endforeach()
 
 # What `make test-sanitizers` runs. ThreadSanitizer cannot see into another process.
-list(GET isas -1 fastest_isa)
-set_property(TEST unit conformance.threads.3.${fastest_isa} APPEND PROPERTY LABELS asan tsan)
-set_property(TEST faults conformance.processes.2.baseline APPEND PROPERTY LABELS asan)
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  # Under a sanitizer, each of these takes minutes.
+  set(filter -Huge.*:Thresholds.*:Arithmetic.EverySlotIsSummedInOneOrder)
+  shardwise_conformance_test(sanitized.threads threads 3 ${filter})
+  shardwise_conformance_test(sanitized.processes processes 2 ${filter} --isa=baseline)
+  set_property(TEST unit sanitized.threads APPEND PROPERTY LABELS asan tsan)
+  set_property(TEST faults sanitized.processes APPEND PROPERTY LABELS asan)
+endif()
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
   add_subdirectory(cli)
 endif()
 
 add_subdirectory(chaos)
+if(TARGET shardwise_mpi)
+  add_subdirectory(mpi)
+endif()
