@@ -32,12 +32,12 @@ std::shared_ptr<std::string> write_notice(int number, const Cause& cause, std::i
 
 int Endpoint::enrol(std::shared_ptr<News>& news) {
   const std::scoped_lock lock(mutex_);
-  read_notices();
   if (next_number_ >= link_->max_tag() / 3 - 1) {
     throw ResourceError(
         cat("this MPI's tags allow a rank to join ", next_number_, " groups in all"));
   }
   news_[next_number_] = news = std::make_shared<News>();
+  read_notices();  // Only now, since a rank may have left the first group before this one joins it.
   return next_number_++;
 }
 

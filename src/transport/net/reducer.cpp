@@ -35,27 +35,28 @@ Verdict Reducer::run(Ballot ballot, const Fold& fold, Waiter& waiter) {
   in_ = Region(fold.in);
   out_ = Region(fold.out);
   scale_ = fold.reduction.accumulator().itemsize() / fold.reduction.dtype.itemsize();
-  const bool scans = fold.kind == Kind::inclusive || fold.kind == Kind::exclusive;
-  const bool rides = !scans && circle_.size > 1 && scale_ * in_.bytes <= riding_fold_bytes;
+  const bool is_small = scale_ * in_.bytes <= riding_fold_bytes;
+  const bool rides = !scans() && circle_.size > 1 && is_small;
   if (rides) {
-    const Region partial(voter_.prepare_partial(fold.reduction, scale_ * in_.bytes),
-                         scale_ * in_.bytes);
-    kernels::Accumulator(fold.reduction).begin(partial, in_);
+    std::byte* const partial = voter_.prepare_partial(fold.reduction, scale_ * in_.bytes);
+    const std::byte* const loaded = load({0, in_.bytes}, partial);
+    if (in_.bytes > 0 && loaded != partial) kernels::copy_bytes(partial, loaded, in_.bytes);
   } else {
     voter_.prepare({}, 0);
   }
   const Verdict verdict = voter_.vote(ballot, waiter);
   if (verdict != Verdict::agreed) return verdict;
 
-  const bool halves = fold.kind != Kind::shares && circle_.size > 1 &&
+  const bool doubles = scans() && (is_small || circle_.size <= max_doubling_scan_ranks);
+  const bool halves = !scans() && fold.kind != Kind::shares && circle_.size > 1 &&
                       std::has_single_bit(static_cast<unsigned>(circle_.size));
   if (rides) {
     take_from_vote();
-  } else if (scans || halves) {
+  } else if (doubles || halves) {
     const std::int64_t step = max_chunk_bytes / scale_;
     for (std::int64_t at = 0; at < in_.bytes; at += step) {
       const Range chunk{at, std::min(at + step, in_.bytes)};
-      scans ? scan(chunk) : by_halving(chunk);
+      doubles ? scan(chunk) : by_halving(chunk);
     }
   } else {
     by_owners();
@@ -72,7 +73,7 @@ void Reducer::count_traffic() {
   if (fold_->kind == Kind::shares) sent = in_.bytes - out_.bytes;
   if (fold_->kind == Kind::all && scale_ * in_.bytes > riding_fold_bytes)
     sent = received = 2 * in_.bytes * others / circle_.size;
-  if (fold_->kind == Kind::inclusive || fold_->kind == Kind::exclusive) {
+  if (scans()) {
     sent = in_.bytes * (others - rank);
     received = in_.bytes * rank;
   }
@@ -127,8 +128,8 @@ const std::byte* Reducer::load(Range chunk, std::byte* room) const {
   return room;
 }
 
-void Reducer::by_owners() {
-  const int rank = circle_.rank, size = circle_.size;
+std::int64_t Reducer::deal_shares() {
+  const int size = circle_.size;
   shares_.clear();
   std::int64_t longest = 0;
   for (int owner = 0; owner < size; ++owner) {
@@ -142,8 +143,14 @@ void Reducer::by_owners() {
     }
     longest = std::max(longest, shares_.back().bytes.size());
   }
-  const std::int64_t step = std::min(chunk_bytes(size), round_up(longest, 64));
-  std::byte* const incoming = scratch_.get(2 * step * size);
+  return longest;
+}
+
+void Reducer::by_owners() {
+  const int rank = circle_.rank, size = circle_.size;
+  const std::int64_t longest = deal_shares();
+  const std::int64_t step = std::min(chunk_bytes(scans() ? 2 * size : size), round_up(longest, 64));
+  std::byte* const incoming = scratch_.get((scans() ? 2 + scale_ : 2) * step * size);
   std::byte* const outgoing = incoming + step * size;
   inputs_.resize(size);
   for (std::int64_t at = 0; at < longest; at += step) {
@@ -156,16 +163,40 @@ void Reducer::by_owners() {
     }
     wait();
     inputs_[rank] = own.data();
-    std::byte* const result = incoming + rank * step;
-    if (!own.empty()) kernels::Combiner(fold_->reduction)(inputs_, {&result, 1}, std::ssize(own));
-    if (gets_result(rank))
-      kernels::unpack(out_, shares_[rank].bytes.begin + at, result, std::ssize(own));
-    if (fold_->kind != Kind::shares) share_results(at, step, result);
+    const std::int64_t offset = shares_[rank].bytes.begin + at;
+    const bool in_place = fold_->kind == Kind::shares && out_.contiguous() && !own.empty();
+    std::byte* const result = in_place ? out_.data + offset : outgoing + rank * step;
+    if (!own.empty()) {
+      scans() ? scan_inputs(std::ssize(own), step, outgoing, outgoing + step * size)
+              : kernels::Combiner(fold_->reduction)(inputs_, {&result, 1}, std::ssize(own));
+    }
+    if (gets_result(rank) && !in_place) kernels::unpack(out_, offset, result, std::ssize(own));
+    if (fold_->kind != Kind::shares) share_results(at, step, outgoing);
   }
 }
 
+// As in `scan`, each rank's total takes in the whole block on its left, level by level.
+void Reducer::scan_inputs(std::int64_t bytes, std::int64_t step, std::byte* results,
+                          std::byte* totals) const {
+  const int size = circle_.size, shift = fold_->kind == Kind::exclusive ? 1 : 0;
+  const kernels::Accumulator accumulator(fold_->reduction);
+  const auto total = [&](int rank) { return totals + rank * scale_ * step; };
+  for (int rank = 0; rank < size; ++rank) accumulator.begin(total(rank), inputs_[rank], bytes);
+  for (int bit = 1; bit < size; bit *= 2) {
+    for (int rank = bit; rank < size; ++rank) {
+      if ((rank & bit) != 0)
+        pair(total(rank / bit * bit - 1), total(rank), total(rank), scale_ * bytes);
+    }
+  }
+  // A tree of one contribution is a copy. It goes first, since an input may lie among the results.
+  const bool first_is_copy = fold_->reduction.op != Op::mean;
+  if (first_is_copy) std::memmove(results + shift * step, inputs_[0], bytes);
+  for (int last = first_is_copy ? 1 : 0; last + shift < size; ++last)
+    accumulator.finish(results + (last + shift) * step, total(last), bytes, last + 1);
+}
+
 // Each owner's result goes to its place in the first half of the scratch, and from there to `out`.
-void Reducer::share_results(std::int64_t at, std::int64_t step, const std::byte* own) {
+void Reducer::share_results(std::int64_t at, std::int64_t step, const std::byte* outgoing) {
   const int rank = circle_.rank;
   std::byte* const results = scratch_.get(0);
   const auto bytes_of = [&](int owner) {
@@ -175,6 +206,7 @@ void Reducer::share_results(std::int64_t at, std::int64_t step, const std::byte*
     const int peer = (rank + distance) % circle_.size;
     if (gets_result(rank))
       recv(peer, part_of(results + peer * step, {0, bytes_of(peer)}), Memory::own);
+    const std::byte* const own = outgoing + (scans() ? peer : rank) * step;
     if (gets_result(peer)) send(peer, part_of(own, {0, bytes_of(rank)}), Memory::own);
   }
   wait();

@@ -24,7 +24,12 @@ class Reducer {
   void take_from_vote();
   /// Each rank combines one share from all ranks' raw contributions.
   void by_owners();
-  void share_results(std::int64_t at, std::int64_t step, const std::byte* own);
+  /// Fills `shares_`, and returns the bytes of the longest.
+  std::int64_t deal_shares();
+  /// Writes each rank's prefix of `inputs_`, `step` apart.
+  void scan_inputs(std::int64_t bytes, std::int64_t step, std::byte* results,
+                   std::byte* totals) const;
+  void share_results(std::int64_t at, std::int64_t step, const std::byte* outgoing);
   /// With a power of two ranks: neighbours swap halves, then quarters, and so on, and back.
   void by_halving(Range chunk);
   void gather_halves(std::byte* result, std::int64_t bytes, Memory memory);
@@ -41,7 +46,11 @@ class Reducer {
   void wait() { waiter_->wait(circle_); }
   void pair(const std::byte* left, const std::byte* right, std::byte* out,
             std::int64_t bytes) const;
+  [[nodiscard]] bool scans() const {
+    return fold_->kind == Fold::Kind::inclusive || fold_->kind == Fold::Kind::exclusive;
+  }
   [[nodiscard]] bool gets_result(int rank) const {
+    if (fold_->kind == Fold::Kind::exclusive) return rank != 0;
     return fold_->kind != Fold::Kind::root || rank == fold_->root;
   }
   void count_traffic();

@@ -10,6 +10,10 @@ namespace shardwise::transport::net {
 // steps.
 inline constexpr std::int64_t riding_fold_bytes = 65536;
 
+// A scan by recursive doubling sends log2(ranks) times the array. With more ranks than this, a
+// long one goes by owners, which sends it twice.
+inline constexpr int max_doubling_scan_ranks = 4;
+
 // Other data rides too if all ranks' shares together stay small. Every rank gets all of it, so the
 // allowance is lower for data that only one of them wants.
 constexpr std::int64_t riding_multicast_bytes(int ranks) { return std::max(262144 / ranks, 256); }
