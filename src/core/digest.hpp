@@ -23,7 +23,7 @@ class Digest {
   }
 
   constexpr Digest& operator<<(std::string_view text) {
-    for (const char c : text) *this << c;
+    for (const char c : text) *this << static_cast<unsigned char>(c);
     return *this << text.size();
   }
 
