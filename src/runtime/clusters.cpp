@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "runtime/enclave.hpp"
 #include "runtime/parts.hpp"
 #include "runtime/roots.hpp"
 #include "shardwise/version.hpp"
@@ -62,8 +63,15 @@ std::shared_ptr<transport::net::Endpoint> connect_endpoint(
     const Plugin& plugin, std::optional<std::int64_t> communicator) {
   check_settings();
   transport::net::Endpoint::ConnectLocally locally;
-  if (chosen_transport() != TransportChoice::mpi) locally = transport::shm::connect_process;
+  const auto owner = std::make_shared<std::weak_ptr<transport::net::Endpoint>>();
+  if (chosen_transport() != TransportChoice::mpi) {
+    locally = [owner](std::string_view name, int rank, int size, double timeout) {
+      return make_enclave(transport::shm::connect_process(name, rank, size, timeout),
+                          owner->lock());
+    };
+  }
   auto endpoint = plugin.connect(communicator, locally);
+  *owner = endpoint;
   const std::vector<int>& hosts = endpoint->facts.hosts;
   if (chosen_transport() == TransportChoice::shm &&
       std::ranges::count(hosts, hosts[0]) < std::ssize(hosts)) {
