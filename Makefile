@@ -38,7 +38,7 @@ demo: all
 	build/release/bin/shardwise bench all_reduce --sizes 16,1K,64K,1M,16M
 
 dev-setup:
-	@scripts/require-packages build python bench test
+	@scripts/require-packages build python bench hosts test
 	@scripts/make-venv
 	cmake --preset dev
 

@@ -198,8 +198,8 @@ def test_rank_and_world_size_copied_from_a_launcher():
     ],
     ids=["torchrun", "srun", "copied from srun", "Open MPI", "MPICH"],
 )
-def test_job_on_several_hosts_is_refused(variables):
-    result = call([PROBE, "world"], variables)
+def test_job_on_several_hosts_is_refused_on_shared_memory(variables):
+    result = call([PROBE, "world"], variables | {"SHARDWISE_TRANSPORT": "shm"})
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr.startswith("ResourceError: ")
     assert "host" in result.stderr

@@ -32,11 +32,13 @@ namespace shardwise::test {
 namespace {
 
 template <class Body>
-std::int64_t allocations_when_warm(Body body) {
+std::int64_t allocations_when_warm(const Group& group, Body body) {
   for (int round = 0; round < 3; ++round) body();
   const std::int64_t before = allocations;
   for (int round = 0; round < 3; ++round) body();
-  return allocations - before;
+  const std::int64_t counted = allocations - before;
+  group.barrier();  // Or a faster rank could close the group, and over MPI its notice needs room.
+  return counted;
 }
 
 void expect_no_allocation(const Group& group, Kind kind, Aliasing aliasing) {
@@ -47,8 +49,9 @@ void expect_no_allocation(const Group& group, Kind kind, Aliasing aliasing) {
       const Scenario scenario =
           uniform_scenario(random, group.size(), call, DType::int32, {rows * group.size()});
       const Operands operands(&group, random, {aliasing, shared, shared}, scenario, group.rank());
-      EXPECT_EQ(allocations_when_warm([&] { invoke(group, call, operands.x(), operands.out()); }),
-                0)
+      EXPECT_EQ(
+          allocations_when_warm(group, [&] { invoke(group, call, operands.x(), operands.out()); }),
+          0)
           << scenario.describe() << "; " << operands.describe();
     }
   }
@@ -56,7 +59,7 @@ void expect_no_allocation(const Group& group, Kind kind, Aliasing aliasing) {
 
 GROUP_TEST(Allocation, IsSeenInACallWithoutOut) {
   const Ints x(4);
-  EXPECT_GT(allocations_when_warm([&] { group.all_reduce(x); }), 0);
+  EXPECT_GT(allocations_when_warm(group, [&] { group.all_reduce(x); }), 0);
 }
 
 GROUP_TEST(Allocation, NoneWithAnOutApartFromTheInput) {
@@ -71,11 +74,14 @@ GROUP_TEST(Allocation, NoneWithTheInputAsOut) {
 }
 
 GROUP_TEST(Allocation, NoneForScalarsAndBarriers) {
-  EXPECT_EQ(allocations_when_warm([&] { static_cast<void>(group.all_reduce(1.0)); }), 0);
-  EXPECT_EQ(allocations_when_warm([&] { group.barrier(); }), 0);
+  EXPECT_EQ(allocations_when_warm(group, [&] { static_cast<void>(group.all_reduce(1.0)); }), 0);
+  EXPECT_EQ(allocations_when_warm(group, [&] { group.barrier(); }), 0);
 }
 
 GROUP_TEST(Allocation, NoneForMessages) {
+  if (group.transport() == "mpi") {
+    GTEST_SKIP() << "over MPI the pool of packets grows whenever more than before are in flight";
+  }
   const int next = (group.rank() + 1) % group.size();
   const int previous = (group.rank() + group.size() - 1) % group.size();
   for (const int n : {4, 100'000}) {
@@ -86,7 +92,8 @@ GROUP_TEST(Allocation, NoneForMessages) {
         group.sendrecv(x, next, previous, {.out = *out});
         group.barrier();  // Or a rank could run ahead, and its messages would need room.
       };
-      EXPECT_EQ(allocations_when_warm(exchange), 0) << n << (out == &x ? " in place" : " apart");
+      EXPECT_EQ(allocations_when_warm(group, exchange), 0)
+          << n << (out == &x ? " in place" : " apart");
     }
   }
 }
@@ -101,7 +108,7 @@ GROUP_TEST(Allocation, NoneForGlobalSums) {
       group.sum(x, {.method = SumMethod::tree, .out = sums});
       group.sum_by_index(x, index, 3, {.out = x});
     };
-    EXPECT_EQ(allocations_when_warm(sum), 0) << columns;
+    EXPECT_EQ(allocations_when_warm(group, sum), 0) << columns;
   }
 }
 

@@ -21,7 +21,9 @@ GROUP_TEST(Split, OrdersByKeyAndThenByRank) {
   std::ranges::stable_sort(wanted, {}, key);
   ASSERT_EQ(members(group, child), wanted);
   EXPECT_EQ(wanted.at(child.rank()), group.rank());
-  EXPECT_EQ(child.transport(), group.transport());
+  const bool comes_down_to_one_host =
+      group.local_size() < group.size() && child.local_size() == child.size();
+  EXPECT_EQ(child.transport(), comes_down_to_one_host ? "shm" : group.transport());
 }
 
 GROUP_TEST(Split, ARankWithoutAColorOptsOut) {
@@ -102,6 +104,7 @@ GROUP_TEST(Stats, CountCallsAndTheBytesThatCrossRanks) {
 GROUP_TEST(Stats, LargeSharedArraysAreNeverStaged) {
   const Group node = group.node();
   if (node.size() == 1) GTEST_SKIP() << "no data crosses ranks";
+  if (node.transport() == "mpi") GTEST_SKIP() << "over MPI no rank reaches another's memory";
   for (const Kind kind : all_kinds) {
     Random random(seed_for(group, 0));
     const Scenario scenario =

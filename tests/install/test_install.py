@@ -50,3 +50,14 @@ def test_example_runs_under_the_installed_launcher(prefix, consumer):
 def test_example_runs_without_a_launcher(consumer):
     expected = "rank 0 of 1: total 2.5, max 0, whole (10, 100) ending in 999, shared sum 999\n"
     assert run(consumer) == expected
+
+
+def test_mpi_program_builds_against_the_installed_part(prefix, tmp_path):
+    if not (BUILD_DIR / "lib/libshardwise_mpi.so").exists():
+        pytest.skip("the build found no MPI")
+    assert "threads, shm, mpi" in run(prefix / "bin/shardwise", "info")
+    run("cmake", "-S", HERE / "mpi_consumer", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path)
+    settings = ["SHARDWISE_TRANSPORT=mpi", "OMPI_MCA_btl=self", "OMPI_MCA_pml=ob1", "UCX_TLS=self"]
+    settings.append("OMPI_MCA_ess_singleton_isolated=1")  # Open MPI then starts no daemon.
+    assert run("env", *settings, tmp_path / "mpi_consumer") == "mpi: 7\n"

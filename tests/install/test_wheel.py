@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -75,6 +76,7 @@ def test_wheel_holds_the_modules_and_one_copy_of_each_binary(wheel):
         "shardwise/_core.so",
         "shardwise/bin/shardwise",
         "shardwise/lib/libshardwise.so",
+        *(["shardwise/lib/libshardwise_mpi.so"] if shutil.which("mpicxx") else []),
         "shardwise/py.typed",
     ]
 
@@ -85,6 +87,14 @@ def test_binaries_find_the_library_by_relative_paths(installed):
     for binary, path in ((module, "$ORIGIN/lib"), (package / "bin/shardwise", "$ORIGIN/../lib")):
         section = run("readelf", "--dynamic", binary, cwd=installed)
         assert re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", section) == [path]
+
+
+@pytest.mark.skipif(not shutil.which("mpicxx"), reason="there is no MPI to build the part with")
+def test_wheel_loads_its_mpi_part(installed):
+    settings = ["SHARDWISE_TRANSPORT=mpi", "OMPI_MCA_btl=self", "OMPI_MCA_pml=ob1", "UCX_TLS=self"]
+    settings.append("OMPI_MCA_ess_singleton_isolated=1")  # Open MPI then starts no daemon.
+    code = "import shardwise; print(shardwise.world().transport)"
+    assert run("env", *settings, "venv/bin/python", "-c", code, cwd=installed) == "mpi\n"
 
 
 def test_wheel_needs_only_numpy(installed):

@@ -32,6 +32,8 @@ def is_allowed(source, header):
         return False
     if layer == "runtime" or header.startswith("shardwise/"):
         return True
+    if (layer, layer_of(header)) == ("transport/mpi", "transport/net"):
+        return True  # MPI is one link under the network transport.
     return layer_of(header) in {layer} | MAY_INCLUDE[layer.split("/")[0]]
 
 
@@ -50,6 +52,8 @@ def includes(folder, opening='"'):
         ("collectives/scan.cpp", "transport/shm/tuning.hpp", False),
         ("transport/wait.cpp", "transport/shm/tuning.hpp", False),
         ("transport/shm/fold.cpp", "transport/shm/tuning.hpp", True),
+        ("transport/mpi/link.cpp", "transport/net/link.hpp", True),
+        ("transport/net/network.cpp", "transport/mpi/session.hpp", False),
         ("kernels/cpu/avx2.cpp", "kernels/table.hpp", True),
         ("core/view.cpp", "memory/heap.hpp", False),
         ("core/view.cpp", "core/../memory/heap.hpp", False),
@@ -73,6 +77,12 @@ def test_only_opt_in_headers_show_vendor_types(root):
         for start, vendor in VENDOR_HEADERS.items():
             if header.startswith(start) or header == f"shardwise/{vendor}.hpp":
                 assert source == f"shardwise/{vendor}.hpp", f"{source} includes {header}"
+
+
+def test_only_the_mpi_part_includes_mpi(root):
+    showing = {"mpi.h", "shardwise/mpi.hpp", "transport/mpi/session.hpp"}
+    sources = {source for source, header in includes(root / "src", '[<"]') if header in showing}
+    assert {path.rpartition("/")[0] for path in sources} == {"transport/mpi", "runtime/mpi"}
 
 
 @pytest.mark.parametrize("folder", ["bench", "examples"])
