@@ -10,16 +10,14 @@ constexpr std::chrono::seconds recall_time{1};
 
 }  // namespace
 
-void Circle::send(int to, Channel channel, std::span<const std::byte> data, Memory memory,
-                  bool* done) {
+void Circle::send(int to, Channel channel, std::span<const std::byte> data, Memory memory) {
   flights_.push_back(
-      {link().send(peers[to].address, tag_to(to, channel), data), to, false, memory, done});
+      {link().send(peers[to].address, tag_to(to, channel), data), to, false, memory});
 }
 
-void Circle::recv(int from, Channel channel, std::span<std::byte> buffer, Memory memory,
-                  bool* done) {
+void Circle::recv(int from, Channel channel, std::span<std::byte> buffer, Memory memory) {
   flights_.push_back(
-      {link().recv(peers[from].address, tag_to(rank, channel), buffer), from, true, memory, done});
+      {link().recv(peers[from].address, tag_to(rank, channel), buffer), from, true, memory});
 }
 
 Progress Circle::poll() {
@@ -29,7 +27,6 @@ Progress Circle::poll() {
       ++i;
       continue;
     }
-    if (flights_[i].done != nullptr) *flights_[i].done = true;
     flights_[i] = flights_.back();
     flights_.pop_back();
     moved = true;
@@ -42,8 +39,7 @@ void Circle::each_absent(const RankVisitor& visit) {
 }
 
 bool Circle::recall() {
-  for (Flight& flight : flights_) {
-    flight.done = nullptr;
+  for (const Flight& flight : flights_) {
     if (flight.receives) link().cancel(flight.request);
   }
   const auto holds_arrays = [&] {

@@ -29,11 +29,9 @@ class Circle final : public Awaited {
     return tag_of(peers[peer].number, channel);
   }
 
-  /// These start a message. `done`, if given, is set when it ends.
-  void send(int to, Channel channel, std::span<const std::byte> data, Memory memory,
-            bool* done = nullptr);
-  void recv(int from, Channel channel, std::span<std::byte> buffer, Memory memory,
-            bool* done = nullptr);
+  /// These start a message.
+  void send(int to, Channel channel, std::span<const std::byte> data, Memory memory);
+  void recv(int from, Channel channel, std::span<std::byte> buffer, Memory memory);
 
   /// Done when no message is in flight.
   Progress poll() override;
@@ -49,7 +47,6 @@ class Circle final : public Awaited {
     int peer;
     bool receives;
     Memory memory;
-    bool* done;
   };
 
   std::vector<Flight> flights_;

@@ -35,7 +35,9 @@ Verdict Reducer::run(Ballot ballot, const Fold& fold, Waiter& waiter) {
   in_ = Region(fold.in);
   out_ = Region(fold.out);
   scale_ = fold.reduction.accumulator().itemsize() / fold.reduction.dtype.itemsize();
-  const bool is_small = scale_ * in_.bytes <= riding_fold_bytes;
+  const bool is_small =
+      scale_ * in_.bytes <=
+      (fold.kind == Kind::shares ? riding_shares_bytes(circle_.size) : riding_fold_bytes);
   const bool rides = !scans() && circle_.size > 1 && is_small;
   if (rides) {
     std::byte* const partial = voter_.prepare_partial(fold.reduction, scale_ * in_.bytes);

@@ -90,22 +90,22 @@ void Streams::advance(Stream& stream) {
   }
   if (!in_place) traffic_.staged += bytes;
   stream.left -= bytes;
-  stream.idle = false;
   const Memory memory = in_place ? Memory::callers : Memory::own;
-  stream.receives
-      ? circle_.recv(stream.peer, Channel::data, {chunk, chunk + bytes}, memory, &stream.idle)
-      : circle_.send(stream.peer, Channel::data, {chunk, chunk + bytes}, memory, &stream.idle);
+  stream.receives ? circle_.recv(stream.peer, Channel::data, {chunk, chunk + bytes}, memory)
+                  : circle_.send(stream.peer, Channel::data, {chunk, chunk + bytes}, memory);
 }
 
+// All streams take their next chunk together. Left to their own pace, a pair's two directions
+// drifted apart, and a 64 MiB all_gather over TCP took a third longer.
 Progress Streams::poll() {
-  bool moved = circle_.poll() == Progress::some, done = true;
-  for (std::size_t i = 0; i < used_; ++i) {
-    Stream& stream = streams_[i];
-    if (stream.idle && (stream.left > 0 || stream.to_unpack > 0)) {
-      advance(stream);
+  const Progress chunks = circle_.poll();
+  bool moved = chunks == Progress::some, done = chunks == Progress::done;
+  for (std::size_t i = 0; chunks == Progress::done && i < used_; ++i) {
+    if (streams_[i].left > 0) {
+      done = false;
       moved = true;
     }
-    done = done && stream.idle;
+    advance(streams_[i]);
   }
   if (!copies_.empty()) {
     const Copy& own = copies_[0];

@@ -39,7 +39,7 @@ class Streams final : public Awaited {
  private:
   struct Stream {
     int peer = 0;
-    bool receives = false, idle = true;
+    bool receives = false;
     std::size_t region = 0;   // The one that the next chunk begins in,
     std::int64_t offset = 0;  // and where.
     std::int64_t left = 0;

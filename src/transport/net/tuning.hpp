@@ -10,6 +10,12 @@ namespace shardwise::transport::net {
 // steps.
 inline constexpr std::int64_t riding_fold_bytes = 65536;
 
+// A reduce_scatter that rides sends the whole array where shares would do. On 2 and 4 ranks that
+// took over twice MPI's time at 64 KiB.
+constexpr std::int64_t riding_shares_bytes(int ranks) {
+  return std::min(std::int64_t{8192} * ranks, riding_fold_bytes);
+}
+
 // A scan by recursive doubling sends log2(ranks) times the array. With more ranks than this, a
 // long one goes by owners, which sends it twice.
 inline constexpr int max_doubling_scan_ranks = 4;
