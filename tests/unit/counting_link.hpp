@@ -1,0 +1,24 @@
+// The network transport with ranks on threads, over a link in memory that counts what they send.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <shardwise/group.hpp>
+
+namespace shardwise::test {
+
+/// One rank's use of the link since it was last set to zero.
+struct Counts {
+  std::int64_t messages = 0, bytes = 0;  ///< That it sent.
+  std::int64_t bytes_received = 0;
+  std::int64_t steps = 0;  ///< The longest chain of messages, each after the last, that reached it.
+};
+
+using RankBody = std::function<void(const Group&, Counts&)>;
+
+/// Runs `body` on each rank, as a host of its own, and rethrows the first error.
+/// `before` runs on a rank's thread before it makes its group.
+void run_on_counting_link(int ranks, const RankBody& body,
+                          const std::function<void(int)>& before = {});
+
+}  // namespace shardwise::test
