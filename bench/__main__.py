@@ -12,7 +12,7 @@ from pathlib import Path
 from bench.harness import BenchError, Harness, choose_cpus, find_mpis
 from bench.report import Target, print_targets
 from bench.sizes import parse_size
-from bench.suites import memory, python, sharded, sums, sweeps, versus
+from bench.suites import cluster, memory, python, sharded, sums, sweeps, versus
 
 SUITES: dict[str, Callable[[Harness], list[Target]]] = {
     "speed": versus.speed,
@@ -24,6 +24,7 @@ SUITES: dict[str, Callable[[Harness], list[Target]]] = {
     "planning": sharded.planning,
     "sums": sums.sums,
     "python": python.python,
+    "cluster": cluster.cluster,
     "memory": memory.memory,
     "scaling": sweeps.scaling,
     "cliffs": sweeps.cliffs,
@@ -38,6 +39,7 @@ DEFAULT_SUITES = (
     "planning",
     "sums",
     "python",
+    "cluster",
     "memory",
     "scaling",
 )

@@ -128,11 +128,20 @@ class Harness:
         raise BenchError("--max-size leaves no size to measure")
 
     def run(
-        self, job: str, mpi: Mpi | None = None, *, ranks: int = CORES, **settings: object
+        self,
+        job: str,
+        mpi: Mpi | None = None,
+        *,
+        ranks: int = CORES,
+        launch: Sequence[str] | None = None,
+        **settings: object,
     ) -> list[Record]:
-        """Run one job of the measuring program. A job that calls no MPI can use any."""
+        """Run one job of the measuring program. A job that calls no MPI can use any.
+
+        `launch` starts the program in place of that MPI's own command.
+        """
         mpi = mpi or self.mpis[0]
-        command = ["taskset", "-c", _join(self.cpus), *mpi.command(ranks), job]
+        command = ["taskset", "-c", _join(self.cpus), *(launch or mpi.command(ranks)), job]
         command += [f"{name}={_join(value)}" for name, value in settings.items()]
         if sys.stderr.isatty():
             print(f"Running {job} on {ranks} ranks under {mpi.title}", file=sys.stderr)

@@ -33,6 +33,8 @@ void report(const Group& group, const Workload& workload, std::string_view conte
 
 /// Seconds of MPI, Shardwise on both kinds of memory, and memcpy, for each of `calls` and `sizes`.
 void versus_job(const Settings& settings);
+/// Seconds of MPI and Shardwise, for each of `calls` and `sizes`, under scripts/two-hosts.
+void cluster_job(const Settings& settings);
 /// Seconds of Shardwise for each of `calls`, with all `dtypes` and `sizes` in one race.
 void sweep_job(const Settings& settings);
 /// Resident bytes beyond the arrays, for each of `calls` at one `size` in one kind of `memory`.

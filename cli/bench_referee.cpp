@@ -62,8 +62,9 @@ void Referee::Detach::operator()(Seat* seats) const noexcept {
   static_cast<void>(shmdt(seats));  // It fails only on an address that is not attached.
 }
 
-Referee::Referee(const Group& group) : group_(group) {
-  if (group.local_size() != group.size()) throw Error("the benchmark needs all ranks on one host");
+Referee::Referee(const Group& group, Hosts hosts) : group_(group) {
+  if (hosts == Hosts::one && group.local_size() != group.size())
+    throw Error("the benchmark needs all ranks on one host");
   crowded_ = count_cores(group) < group.size();
   attach();
 }

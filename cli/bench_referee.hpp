@@ -20,7 +20,10 @@ void pin(int rank, int ranks);
 /// The constructor and every method are collectives.
 class Referee {
  public:
-  explicit Referee(const Group& group);
+  /// Hosts that are network namespaces of one machine share its memory and its clock.
+  enum class Hosts : bool { one, namespaces };
+
+  explicit Referee(const Group& group, Hosts hosts = Hosts::one);
   Referee(const Referee&) = delete;
   Referee& operator=(const Referee&) = delete;
   ~Referee();

@@ -103,4 +103,22 @@ void versus_job(const Settings& settings) {
   }
 }
 
+void cluster_job(const Settings& settings) {
+  const Group group = world();
+  if (group.local_size() == group.size()) throw ArgumentError("this job needs several hosts");
+  Referee referee(group, Referee::Hosts::namespaces);
+  const std::vector<std::int64_t> sizes = settings.numbers("sizes");
+  const Buffers buffers(group, Memory::ordinary, std::ranges::max(sizes));
+  for (const Call call : settings.calls()) {
+    for (const std::int64_t bytes : sizes) {
+      const Workload workload{.call = call, .bytes = bytes};
+      const std::array contenders = {mpi_contender(group, workload, buffers),
+                                     shardwise_contender(group, workload, buffers)};
+      const std::vector<Timing> timings = race(referee, contenders, settings.race_options());
+      report(group, workload, "mpi", timings[0].seconds);
+      report(group, workload, "ordinary", timings[1].seconds);
+    }
+  }
+}
+
 }  // namespace shardwise::bench
