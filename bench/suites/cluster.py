@@ -27,8 +27,11 @@ def _judge(title: str, records: list[Record]) -> list[Target]:
     seconds = {(record.size, record.contender): record.value for record in records}
     ratios = {size: seconds[size, "ordinary"] / seconds[size, "mpi"] for size, _ in seconds}
     rows = (
-        [format_size(size), *(microseconds(seconds[size, who]) for who in ("mpi", "ordinary"))]
-        + [times(ratio)]
+        [
+            format_size(size),
+            *(microseconds(seconds[size, contender]) for contender in ("mpi", "ordinary")),
+            times(ratio),
+        ]
         for size, ratio in ratios.items()
     )
     print_table(f"{title}, µs", ["Size", "Open MPI", "Shardwise", "Time over MPI's"], rows)
@@ -53,7 +56,7 @@ def _compare(harness: Harness, mpi: Mpi, per_host: int) -> list[Target]:
         calls=calls,
         sizes=harness.sizes(sizes),
         rounds=harness.effort(5, quick=3),
-        milliseconds=harness.effort(60, quick=6),
+        milliseconds=harness.effort(100, quick=6),
     )
     targets = []
     for call in calls:

@@ -28,9 +28,10 @@ constexpr std::int64_t riding_addressed_bytes(int ranks) { return 32768 / ranks;
 // Longer transfers go in chunks, which bounds the buffers and keeps counts within MPI's int.
 inline constexpr std::int64_t max_chunk_bytes = std::int64_t{2} << 20;
 
-/// When a rank has a chunk in flight to and from each other rank.
+/// When a rank has a chunk in flight to and from each other rank. Between two ranks over TCP, 1 MiB
+/// was a little faster than 2 or 4.
 constexpr std::int64_t chunk_bytes(int ranks) {
-  return std::clamp<std::int64_t>(2 * max_chunk_bytes / ranks / 64 * 64, 4096, max_chunk_bytes);
+  return std::clamp<std::int64_t>(2 * max_chunk_bytes / ranks / 64 * 64, 4096, 1 << 20);
 }
 
 // A tree's ranks forward one chunk while they receive the next.
