@@ -1,0 +1,181 @@
+"""The collectives of `torch.distributed`, as blocking calls of a group.
+
+Each raises Refusal only where the other ranks are about to make a collective.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from shardwise._calls import Op
+from shardwise._group import Group
+from shardwise.torch._backend_buffers import Output, Refusal, Tensors, read
+
+_OPS: dict[Any, Op] = {
+    dist.ReduceOp.SUM: "sum",
+    dist.ReduceOp.AVG: "mean",
+    dist.ReduceOp.PRODUCT: "prod",
+    dist.ReduceOp.MIN: "min",
+    dist.ReduceOp.MAX: "max",
+    dist.ReduceOp.BAND: "bit_and",
+    dist.ReduceOp.BOR: "bit_or",
+    dist.ReduceOp.BXOR: "bit_xor",
+}
+
+
+def _op(op: Any) -> Op:
+    name = _OPS.get(op)
+    if name is None:
+        raise Refusal(f"{op} is not supported")
+    return name
+
+
+def _counts(group: Group, tensors: Tensors, name: str) -> list[int]:
+    if len(tensors) != group.size:
+        raise Refusal(f"{name} has {len(tensors)} tensors, but there are {group.size} ranks")
+    return [tensor.numel() for tensor in tensors]
+
+
+def _require_count(tensor: Any, count: int, name: str) -> None:
+    if tensor.numel() != count:
+        raise Refusal(f"{name} has {tensor.numel()} elements, but must have {count}")
+
+
+def all_reduce(group: Group, tensors: Tensors, op: Any) -> None:
+    if len(tensors) == 1 and tensors[0].is_sparse:
+        _all_reduce_sparse(group, tensors[0], _op(op))
+        return
+    out = Output(tensors, is_input=True)
+    group.all_reduce(out.array, _op(op), out=out.array)
+    out.finish()
+
+
+def _all_reduce_sparse(group: Group, tensor: Any, op: Op) -> None:
+    if op != "sum":
+        raise Refusal(f"sparse tensors can be summed, but have no {op}")
+    # An array of no elements, so that the ranks compare their tensors' shapes.
+    group.all_reduce(np.empty((0, *tensor.shape), np.uint8))
+    own = tensor.detach().coalesce()
+    indices, values = group.all_gather(own.indices(), axis=1), group.all_gather(own.values())
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        total = torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=False)
+        tensor.copy_(total.coalesce())
+
+
+def reduce(group: Group, tensors: Tensors, op: Any, root: int) -> None:
+    if group.rank != root:
+        group.reduce(read(tensors), _op(op), root=root)
+        return
+    out = Output(tensors, is_input=True)
+    group.reduce(out.array, _op(op), root=root, out=out.array)
+    out.finish()
+
+
+def broadcast(group: Group, tensors: Tensors, root: int) -> None:
+    if group.rank == root:
+        x = read(tensors)
+        group.broadcast(x, root=root, out=x)
+        return
+    out = Output(tensors)
+    group.broadcast(root=root, out=out.array)
+    out.finish()
+
+
+def all_gather(group: Group, outputs: Sequence[Tensors], inputs: Tensors) -> None:
+    """`outputs[r][i]` gets `inputs[i]` of rank r."""
+    if len(outputs) != group.size or any(len(each) != len(inputs) for each in outputs):
+        raise Refusal(f"the output must have {len(inputs)} tensors for each of {group.size} ranks")
+    for output, tensor in zip(outputs[group.rank], inputs, strict=True):
+        _require_count(output, tensor.numel(), "this rank's own output")
+    out = Output([tensor for each in outputs for tensor in each])
+    group.all_gather(read(inputs), out=out.array)
+    out.finish()
+
+
+def _pairs(outputs: Tensors, inputs: Tensors) -> list[tuple[Any, Any]]:
+    if len(outputs) != len(inputs):
+        raise Refusal(f"there are {len(outputs)} outputs for {len(inputs)} inputs")
+    return list(zip(outputs, inputs, strict=True))
+
+
+def all_gather_each(group: Group, outputs: Tensors, inputs: Tensors) -> None:
+    for output, tensor in _pairs(outputs, inputs):
+        _require_count(output, tensor.numel() * group.size, "the output")
+        out = Output([output])
+        group.all_gather(read([tensor]), out=out.array)
+        out.finish()
+
+
+def gather(group: Group, outputs: Tensors, inputs: Tensors, root: int) -> None:
+    x = read(inputs)
+    # The root can't tell where one part ends, so the parts' sizes are compared first.
+    counts = group.gather([x.size], root=root)
+    if group.rank != root:
+        group.gather(x, root=root)
+        return
+    if (expected := _counts(group, outputs, "gather_list")) != counts:
+        raise Refusal(f"gather_list has {expected} elements, but the ranks send {counts}")
+    out = Output(outputs)
+    group.gather(x, root=root, out=out.array)
+    out.finish()
+
+
+def scatter(group: Group, outputs: Tensors, inputs: Tensors, root: int) -> None:
+    out = Output(outputs)
+    if group.rank == root:
+        sizes = _counts(group, inputs, "scatter_list")
+        group.scatter(read(inputs), root=root, sizes=sizes, out=out.array)
+    else:
+        group.scatter(root=root, out=out.array)
+    out.finish()
+
+
+def reduce_scatter(group: Group, outputs: Tensors, inputs: Tensors, op: Any) -> None:
+    out, sizes = Output(outputs), _counts(group, inputs, "input_list")
+    group.reduce_scatter(read(inputs), _op(op), sizes=sizes, out=out.array)
+    out.finish()
+
+
+def reduce_scatter_each(group: Group, outputs: Tensors, inputs: Tensors, op: Any) -> None:
+    for output, tensor in _pairs(outputs, inputs):
+        _require_count(tensor, output.numel() * group.size, "the input")
+        out = Output([output])
+        group.reduce_scatter(read([tensor]), _op(op), out=out.array)
+        out.finish()
+
+
+def _exchange(
+    group: Group, outputs: Tensors, inputs: Tensors, expected: list[int], sizes: list[int]
+) -> None:
+    # Splits that are wrong but have the right total would otherwise pass.
+    if (counts := group.all_to_all(sizes)) != expected:
+        raise Refusal(f"the output is split into {expected} elements, but the ranks send {counts}")
+    out = Output(outputs)
+    group.all_to_all(read(inputs), sizes=sizes, out=out.array)
+    out.finish()
+
+
+def all_to_all(group: Group, outputs: Tensors, inputs: Tensors) -> None:
+    expected = _counts(group, outputs, "the output list")
+    _exchange(group, outputs, inputs, expected, _counts(group, inputs, "the input list"))
+
+
+def _split_counts(group: Group, tensor: Any, rows: Sequence[int], name: str) -> list[int]:
+    extent = tensor.shape[0] if tensor.dim() else 1
+    rows = rows or [extent // group.size] * group.size
+    if len(rows) != group.size or sum(rows) != extent or min(rows) < 0:
+        raise Refusal(f"{name}'s {extent} rows can't be split as {rows} over {group.size} ranks")
+    row = math.prod(tensor.shape[1:])
+    return [count * row for count in rows]
+
+
+def all_to_all_single(
+    group: Group, output: Any, tensor: Any, output_rows: Sequence[int], input_rows: Sequence[int]
+) -> None:
+    expected = _split_counts(group, output, output_rows, "the output")
+    sizes = _split_counts(group, tensor, input_rows, "the input")
+    _exchange(group, [output], [tensor], expected, sizes)

@@ -1,0 +1,68 @@
+"""The backend joins under torchrun, and under mpirun on two hosts."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from torch_backend_ranks import ENVIRONMENT
+
+pytest.importorskip("torch", reason="PyTorch is not installed")
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD_DIR = ROOT / os.environ.get("SHARDWISE_BUILD_DIR", "build/dev")
+
+# It ends without destroy_process_group, as many programs do.
+PROGRAM = """
+import torch, torch.distributed as dist
+import shardwise as sw, shardwise.torch
+
+dist.init_process_group("shardwise", {options})
+rank, size = dist.get_rank(), dist.get_world_size()
+for members in {groups}:
+    group = dist.new_group(members)
+    if rank in members:
+        x = torch.tensor([2.0**rank])
+        dist.all_reduce(x, group=group, async_op=True).get_future().wait()
+        assert x.item() == sum(2**each for each in members)
+sent = dist.isend(torch.tensor([rank]), (rank + 1) % size)
+x = torch.tensor([-1])
+assert dist.recv(x) == x.item() == (rank - 1) % size
+sent.wait()
+dist.barrier()
+print("passed")
+"""
+
+
+def launch(launcher, folder, size, settings, **fields):
+    (folder / "program.py").write_text(PROGRAM.format(**fields))
+    command = ["timeout", "120", *launcher, folder / "program.py"]
+    environment = os.environ | ENVIRONMENT | settings
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if result.returncode == 77:
+        pytest.skip(result.stderr.strip())
+    assert (result.returncode, result.stdout.count("passed")) == (0, size), result.stderr
+
+
+def test_torchrun(tmp_path):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    launch(launcher, tmp_path, 2, {}, options="", groups=[[0, 1]])
+
+
+def test_mpirun_on_two_hosts(tmp_path):
+    if not importlib.util.find_spec("mpi4py"):
+        pytest.skip("mpi4py is not installed")
+    if not (BUILD_DIR / "bin/cluster_probe_openmpi").exists():
+        pytest.skip("needs a build of the tests that found Open MPI")
+    part = BUILD_DIR / "lib/libshardwise_mpi_openmpi.so"
+    settings = {
+        "MPI4PY_LIBMPI": "libmpi.so.40",
+        "SHARDWISE_MPI_PART": str(part) if part.exists() else "",
+    }
+    launcher = [ROOT / "scripts/two-hosts", "--slots", "2,1", sys.executable]
+    # PyTorch's ranks are MPI's in reverse, so its rank 0 has a host to itself.
+    options = f"'file://{tmp_path}/store', rank=2 - sw.world().rank, world_size=3"
+    launch(launcher, tmp_path, 3, settings, options=options, groups=[[0, 1, 2], [0, 2], [1, 2]])
