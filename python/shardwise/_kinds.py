@@ -65,7 +65,10 @@ def _host_array_of_tensor(tensor: Any) -> NDArray:
 
 def _from_torch(tensor: Any, name: str, writes: bool) -> Converted:
     if tensor.requires_grad:
-        raise ArgumentError(f"{name} requires grad, which this call would lose; pass its detach()")
+        raise ArgumentError(
+            f"{name} requires grad, which this call would lose; use the functions of "
+            "shardwise.torch, or pass its detach()"
+        )
     if not tensor.is_cpu:
         raise ArgumentError(f"{name} is on {tensor.device}, but this call takes host memory")
     if tensor.is_conj() or tensor.is_neg():
@@ -88,7 +91,7 @@ def _from_jax(x: Any, name: str, writes: bool) -> Converted:
     if writes:
         raise ArgumentError(f"{name} is a JAX array, which can't be written")
     if isinstance(x, jax.core.Tracer):
-        raise ArgumentError(f"{name} is being traced by jit, grad or vmap, and has no values yet")
+        raise ArgumentError(f"{name} is being traced by jit, grad or vmap; use shardwise.jax there")
     device, *others = x.devices()
     if others or device.platform != "cpu":
         raise ArgumentError(f"{name} is on {x.devices()}, but this call takes one CPU's memory")
