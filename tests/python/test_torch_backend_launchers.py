@@ -1,4 +1,4 @@
-"""The backend joins under torchrun, and under mpirun on two hosts."""
+"""The backend joins under torchrun and mp.spawn, and under mpirun on two hosts."""
 
 import importlib.util
 import os
@@ -36,6 +36,17 @@ print("passed")
 """
 
 
+SPAWNER = """
+import runpy, sys, torch.multiprocessing as mp
+
+def main(rank):
+    runpy.run_path(sys.argv[1], {"given_rank": rank})
+
+if __name__ == "__main__":
+    mp.spawn(main, nprocs=2)
+"""
+
+
 def launch(launcher, folder, size, settings, **fields):
     (folder / "program.py").write_text(PROGRAM.format(**fields))
     command = ["timeout", "120", *launcher, folder / "program.py"]
@@ -50,6 +61,13 @@ def test_torchrun(tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     launch(launcher, tmp_path, 2, {}, options="", groups=[[0, 1]])
+
+
+def test_spawn(tmp_path):
+    (tmp_path / "spawner.py").write_text(SPAWNER)
+    options = f"'file://{tmp_path}/store', rank=given_rank, world_size=2"
+    launcher = [sys.executable, tmp_path / "spawner.py"]
+    launch(launcher, tmp_path, 2, {}, options=options, groups=[[0, 1], [1]])
 
 
 def test_mpirun_on_two_hosts(tmp_path):

@@ -16,6 +16,7 @@ torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
 import torch.distributed as dist  # noqa: E402
 from torch.distributed import checkpoint, fsdp, tensor  # noqa: E402
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks  # noqa: E402
 from torch.distributed.tensor import parallel  # noqa: E402
 
 # Optimizers import this, and every rank would do so again.
@@ -68,6 +69,22 @@ def test_ddp(rank, size):
         assert_matches_gloo(
             lambda g, o=options: train(DDP(model(rank), process_group=g, **o), rank)
         )
+
+
+@on_ranks(2)
+def test_ddp_with_a_hook_and_with_sparse_gradients(rank, size):
+    def compressed(group):
+        network = DDP(model(), process_group=group)
+        network.register_comm_hook(group, default_hooks.fp16_compress_hook)
+        return train(network, rank)
+
+    def sparse(group):
+        network = DDP(torch.nn.Embedding(5, 2, sparse=True), process_group=group)
+        network(torch.tensor([rank, 1, 4])).sum().backward()
+        return network.module.weight.grad.to_dense()
+
+    assert_matches_gloo(compressed)
+    assert_matches_gloo(sparse)
 
 
 @on_ranks(2, 3)

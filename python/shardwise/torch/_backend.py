@@ -18,10 +18,9 @@ from shardwise.torch._backend_work import Lane, Work, seconds_of
 _NAME = "shardwise"
 
 
-def _op(opts: Any) -> Any:
+def _op(opts: Any) -> int:
     """`opts` may be options, a ReduceOp, one of its constants, or None."""
-    op = getattr(opts, "reduceOp", opts)
-    return dist.ReduceOp.SUM if op is None else getattr(op, "op", op)
+    return hash(dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts))
 
 
 def _root(opts: Any) -> int:
@@ -30,7 +29,7 @@ def _root(opts: Any) -> int:
 
 
 def _listed(tensors: Any) -> list[Any]:
-    return [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
+    return list(tensors) if isinstance(tensors, (list, tuple)) else [tensors]
 
 
 def _flattened(lists: Sequence[Any]) -> list[Any]:

@@ -15,22 +15,23 @@ from shardwise._calls import Op
 from shardwise._group import Group
 from shardwise.torch._backend_buffers import Output, Refusal, Tensors, read
 
-_OPS: dict[Any, Op] = {
-    dist.ReduceOp.SUM: "sum",
-    dist.ReduceOp.AVG: "mean",
-    dist.ReduceOp.PRODUCT: "prod",
-    dist.ReduceOp.MIN: "min",
-    dist.ReduceOp.MAX: "max",
-    dist.ReduceOp.BAND: "bit_and",
-    dist.ReduceOp.BOR: "bit_or",
-    dist.ReduceOp.BXOR: "bit_xor",
+# A ReduceOp hashes to its kind, and no other way to read that is as quick.
+_OPS: dict[int, Op] = {
+    hash(dist.ReduceOp.SUM): "sum",
+    hash(dist.ReduceOp.AVG): "mean",
+    hash(dist.ReduceOp.PRODUCT): "prod",
+    hash(dist.ReduceOp.MIN): "min",
+    hash(dist.ReduceOp.MAX): "max",
+    hash(dist.ReduceOp.BAND): "bit_and",
+    hash(dist.ReduceOp.BOR): "bit_or",
+    hash(dist.ReduceOp.BXOR): "bit_xor",
 }
 
 
-def _op(op: Any) -> Op:
+def _op(op: int) -> Op:
     name = _OPS.get(op)
     if name is None:
-        raise Refusal(f"{op} is not supported")
+        raise Refusal(f"{dist.ReduceOp.RedOpType(op)} is not supported")
     return name
 
 
@@ -45,7 +46,7 @@ def _require_count(tensor: Any, count: int, name: str) -> None:
         raise Refusal(f"{name} has {tensor.numel()} elements, but must have {count}")
 
 
-def all_reduce(group: Group, tensors: Tensors, op: Any) -> None:
+def all_reduce(group: Group, tensors: Tensors, op: int) -> None:
     if len(tensors) == 1 and tensors[0].is_sparse:
         _all_reduce_sparse(group, tensors[0], _op(op))
         return
@@ -66,7 +67,7 @@ def _all_reduce_sparse(group: Group, tensor: Any, op: Op) -> None:
         tensor.copy_(total.coalesce())
 
 
-def reduce(group: Group, tensors: Tensors, op: Any, root: int) -> None:
+def reduce(group: Group, tensors: Tensors, op: int, root: int) -> None:
     if group.rank != root:
         group.reduce(read(tensors), _op(op), root=root)
         return
@@ -134,13 +135,13 @@ def scatter(group: Group, outputs: Tensors, inputs: Tensors, root: int) -> None:
     out.finish()
 
 
-def reduce_scatter(group: Group, outputs: Tensors, inputs: Tensors, op: Any) -> None:
+def reduce_scatter(group: Group, outputs: Tensors, inputs: Tensors, op: int) -> None:
     out, sizes = Output(outputs), _counts(group, inputs, "input_list")
     group.reduce_scatter(read(inputs), _op(op), sizes=sizes, out=out.array)
     out.finish()
 
 
-def reduce_scatter_each(group: Group, outputs: Tensors, inputs: Tensors, op: Any) -> None:
+def reduce_scatter_each(group: Group, outputs: Tensors, inputs: Tensors, op: int) -> None:
     for output, tensor in _pairs(outputs, inputs):
         _require_count(tensor, output.numel() * group.size, "the input")
         out = Output([output])

@@ -102,7 +102,7 @@ class Lane:
         self._thread.start()
 
     def run(self, job: Job) -> None:
-        if self._pending or not self._turn.acquire(blocking=False):
+        if self._pending or not self._turn.acquire(False):
             self.start(job, []).wait()
             return
         try:
