@@ -1,4 +1,4 @@
-"""The Python package beside mpi4py (T10), and beside DTensor and Gloo (T6 and T7)."""
+"""The Python package beside mpi4py (T10), and beside DTensor and Gloo (T6, T7 and T11)."""
 
 import re
 import subprocess
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
 from bench.harness import BenchError, Harness, Mpi, Record
 from bench.report import Target, microseconds, print_table, times
@@ -37,9 +38,7 @@ class _PythonRanks(Mpi):
         raise BenchError(f"{self.program} loads no MPI library")
 
 
-def _race(
-    harness: Harness, job: str, mpi: Mpi, milliseconds: int, **settings: object
-) -> list[Record]:
+def _race(harness: Harness, job: str, mpi: Mpi, milliseconds: int, **settings: Any) -> list[Record]:
     return harness.run(
         job,
         _PythonRanks(**asdict(mpi)),
@@ -107,14 +106,50 @@ def _route(harness: Harness) -> list[Target]:
     ]
 
 
+def _beside_gloo(title: str, cases: Iterable[tuple[str, Record]]) -> dict[str, float]:
+    """Prints a table, and gives each case's speed as a multiple of Gloo's."""
+    seconds: dict[str, dict[str, float]] = defaultdict(dict)
+    for case, record in cases:
+        seconds[case][record.contender] = record.value
+    speeds = {case: each["gloo"] / each["shardwise"] for case, each in seconds.items()}
+    rows = (
+        [case, microseconds(each["gloo"]), microseconds(each["shardwise"]), times(speeds[case])]
+        for case, each in seconds.items()
+    )
+    print_table(f"{title} on 2 ranks, µs", ["Case", "Gloo", "Shardwise", "Speed"], rows)
+    return speeds
+
+
+def _backend(harness: Harness) -> list[Target]:
+    goals = {16: 15, 1 << 10: 15, 8 << 10: 15, 1 << 20: 8, 16 << 20: 3}
+    sizes = harness.sizes(list(goals))
+    records = _race(harness, "backend", harness.mpis[0], 100, sizes=sizes)
+    cases = ((format_size(record.size), record) for record in records)
+    speeds = _beside_gloo("torch.distributed.all_reduce", cases)
+    return [
+        Target("T11", f"PyTorch all_reduce, {case}: speed", speeds[case], "at least", goal)
+        for size, goal in goals.items()
+        if (case := format_size(size)) in speeds
+    ]
+
+
+def _training(harness: Harness) -> list[Target]:
+    records = _race(harness, "backend", harness.mpis[0], 400, training=1)
+    title = "A training step of a 4-layer transformer of width 256, with 64 tokens a rank,"
+    _beside_gloo(title, ((record.call, record) for record in records))
+    return []
+
+
 _CALLS: dict[str, Callable[[Harness], list[Target]]] = {
     "all_reduce": _all_reduce,
     "reshard": _reshard,
     "route": _route,
+    "backend": _backend,
+    "training": _training,
 }
 
 
 def python(harness: Harness) -> list[Target]:
-    """T10, T6 and T7: the Python package, beside mpi4py, DTensor and Gloo."""
+    """T10, T6, T7 and T11: the Python package, beside mpi4py, DTensor and Gloo."""
     calls = harness.calls(list(_CALLS))
     return [target for call, run in _CALLS.items() if call in calls for target in run(harness)]
