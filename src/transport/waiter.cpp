@@ -104,12 +104,12 @@ void Deadline::expire(std::string_view call, const std::vector<int>& absent,
       cat(call, ": ", name_ranks(absent), " did not arrive in ", timeout_, " s", doings), absent);
 }
 
-std::vector<int> Waiter::culprits(Awaited& work) const {
+std::vector<int> absent_ranks(Awaited& work) {
   std::vector<int> absent;
   work.each_absent([&](int rank) { absent.push_back(rank); });
   std::ranges::sort(absent);
   absent.erase(std::unique(absent.begin(), absent.end()), absent.end());
-  return transport_.blame(lane_, absent);
+  return absent;
 }
 
 void Waiter::lose(int rank) const {
@@ -131,7 +131,7 @@ std::string Waiter::doings(const std::vector<int>& absent) const {
 void Waiter::check_deadline(Deadline& deadline, Awaited& work) const {
   const bool passed = deadline.passed();
   if (!passed && !deadline.warning_due()) return;
-  const std::vector<int> absent = culprits(work);
+  const std::vector<int> absent = transport_.blame(lane_, absent_ranks(work));
   if (passed) deadline.expire(call_, absent, doings(absent));
   deadline.warn(call_, transport_.facts.rank, absent, doings(absent));
 }

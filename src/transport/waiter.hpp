@@ -30,6 +30,9 @@ class Awaited {
   ~Awaited() = default;
 };
 
+/// Ascending, and each once.
+std::vector<int> absent_ranks(Awaited& work);
+
 /// Thrown to end a call whose group has a cause already, or is being closed.
 struct Abandoned {};
 
@@ -85,7 +88,7 @@ class Waiter {
 
  private:
   [[noreturn]] void lose(int rank) const;
-  std::vector<int> culprits(Awaited& work) const;
+
   [[nodiscard]] std::string doings(const std::vector<int>& absent) const;
   void check_deadline(Deadline& deadline, Awaited& work) const;
   Progress await_progress(Awaited& work);

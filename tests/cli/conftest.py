@@ -5,7 +5,7 @@ pytest.register_assert_rewrite("programs")
 
 @pytest.fixture(scope="session", autouse=True)
 def _require_build():
-    from programs import PROBE, SHARDWISE
+    from cli_programs import PROBE, SHARDWISE
 
     for program in (SHARDWISE, PROBE):
         if not program.exists():

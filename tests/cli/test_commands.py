@@ -4,7 +4,7 @@ import os
 import re
 
 import pytest
-from programs import ROOT, SHARDWISE, call
+from cli_programs import ROOT, SHARDWISE, call
 
 
 def test_help_lists_the_commands():

@@ -5,7 +5,7 @@ import re
 from functools import cache
 
 import pytest
-from programs import BIN, call, run
+from cli_programs import BIN, call, run
 
 DYNAMICS = BIN / "molecular_dynamics"
 HEAT = BIN / "heat"

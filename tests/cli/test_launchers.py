@@ -6,7 +6,7 @@ import shutil
 from contextlib import ExitStack
 
 import pytest
-from programs import BIN, PROBE, call, finish, joined, mpirun, records, run, shell, started
+from cli_programs import BIN, PROBE, call, finish, joined, mpirun, records, run, shell, started
 
 MPIS = ["openmpi", "mpich"]
 NAMES = {"shardwise": "shardwise run", "openmpi": "Open MPI", "mpich": "MPICH"}

@@ -6,7 +6,7 @@ import pty
 import re
 
 import pytest
-from programs import ROOT, SHARDWISE, call
+from cli_programs import ROOT, SHARDWISE, call
 
 ESCAPE = re.compile(r"\x1b\[[\d;]*m")
 MOVE = re.compile(r"^rank +(\d+) -> rank +(\d+) +(\d+) B  \[(.*)\]$", re.MULTILINE)

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from programs import BIN, call, run
+from cli_programs import BIN, call, run
 
 POISSON = BIN / "poisson"
 

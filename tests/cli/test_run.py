@@ -5,7 +5,7 @@ import resource
 import subprocess
 
 import pytest
-from programs import PATIENCE, PROBE, SHARDWISE, call, finish, python, run, shell, started
+from cli_programs import PATIENCE, PROBE, SHARDWISE, call, finish, python, run, shell, started
 
 
 def test_ranks_get_their_place_and_a_job_of_their_own():

@@ -8,7 +8,7 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from programs import PROBE, call, finish, python, reach_state, run, shell, started
+from cli_programs import PROBE, call, finish, python, reach_state, run, shell, started
 
 # Prints its process id, and then each signal that it gets. SIGUSR2 ends it.
 LISTENER = python("""

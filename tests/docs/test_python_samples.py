@@ -1,5 +1,6 @@
 """The manual's whole Python programs pass their own checks on three ranks."""
 
+import importlib.util
 import os
 import re
 import subprocess
@@ -54,6 +55,9 @@ def test_the_readme_has_a_program():
     ],
 )
 def test_program_passes_its_own_check(line, code, tmp_path):
+    for framework in ("jax", "torch"):
+        if f"import {framework}" in code and not importlib.util.find_spec(framework):
+            pytest.skip(f"needs {framework}; `make test-all` runs it")
     source = tmp_path / "sample.py"
     # A traceback then has the page's line numbers.
     source.write_text("\n" * (line - 1) + code, encoding="utf-8")

@@ -52,8 +52,7 @@ def test_failure_ends_the_job_with_its_cause(job, fault):
     where, start, *scope = job.split(", ")
     result = run_probe(where, start, fault, *scope)
     others = 1 if scope else size_of(where) - 1
-    # Over MPI a timeout names the ranks that were waited for, which may be waiting in turn.
-    culprit = r"\d" if fault == "stall" and others > 1 else others
+    culprit = others
     kind = "TimeoutError" if fault == "stall" else "PeerLostError"
     errors = said(result, "error")
     assert result.returncode != 0

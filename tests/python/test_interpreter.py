@@ -2,7 +2,7 @@
 
 import doctest
 import gc
-import importlib
+import importlib.util
 import pkgutil
 import signal
 import sys
@@ -154,6 +154,8 @@ def test_import_loads_no_framework(python, tmp_path):
 def test_the_examples_in_docstrings_are_right():
     attempted = 0
     for name in ["", *(f".{each.name}" for each in pkgutil.iter_modules(sw.__path__))]:
+        if name in (".jax", ".torch") and not importlib.util.find_spec(name[1:]):
+            continue  # These import their framework, which is an optional extra.
         module = importlib.import_module(f"shardwise{name}")
         result = doctest.testmod(module, extraglobs={"sw": sw, "np": np})
         assert result.failed == 0

@@ -14,7 +14,7 @@ MAY_INCLUDE = {
     "kernels": {"core"},
     "transport": SEAM,
     "collectives": SEAM | {"layout"},
-    "sharded": {"core", "memory", "layout", "collectives"},
+    "sharded": {"core", "memory", "layout", "kernels", "collectives"},
 }
 VENDOR_HEADERS = {"mpi.h": "mpi", "cuda": "cuda", "nccl": "cuda", "dlpack/": "dlpack"}
 

@@ -15,6 +15,9 @@ struct NoticeHead {
   std::int64_t vote;
 };
 
+// In place of a vote: the rank has not left, and its message says what it waits for.
+constexpr std::int64_t still_here = -1;
+
 constexpr std::size_t max_named_ranks = 256, max_message_bytes = 2048;
 constexpr std::size_t max_notice_bytes =
     sizeof(NoticeHead) + max_named_ranks * sizeof(int) + max_message_bytes;
@@ -73,13 +76,19 @@ void Endpoint::file_notice(int source, std::span<const std::byte> notice) {
   const auto found = news_.find(head.number);
   if (found == news_.end()) return;
   News& news = *found->second;
+  const auto text = notice.subspan(sizeof head + head.ranks * sizeof(int));
+  const std::string message(reinterpret_cast<const char*>(text.data()), text.size());
+  if (head.vote == still_here) {
+    news.waiting[source] = message;
+    if (message.empty()) news.waiting.erase(source);
+    return;
+  }
   news.left.emplace(source, std::chrono::steady_clock::now());
   if (head.kind == Cause::Kind::closed || news.cause) return;
-  Cause cause{head.kind, std::vector<int>(head.ranks)};
+  Cause cause{head.kind, std::vector<int>(head.ranks), message};
   for (std::size_t i = 0; i < head.ranks; ++i)
     std::memcpy(&cause.ranks[i], notice.data() + sizeof head + i * sizeof(int), sizeof(int));
-  const auto text = notice.subspan(sizeof head + head.ranks * sizeof(int));
-  cause.message.assign(reinterpret_cast<const char*>(text.data()), text.size());
+
   news.cause = std::move(cause);
   news.cause_vote = head.vote;
   news.has_cause = true;
@@ -90,6 +99,10 @@ void Endpoint::announce(std::span<const Peer> peers, const Cause& cause, std::in
     const auto notice = write_notice(peer.number, cause, vote);
     adopt(link_->send(peer.address, notice_tag, std::as_bytes(std::span(*notice))), notice);
   }
+}
+
+void Endpoint::advertise(std::span<const Peer> peers, const std::string& doing) {
+  announce(peers, {.message = doing}, still_here);
 }
 
 void Endpoint::depart() {

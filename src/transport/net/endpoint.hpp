@@ -28,9 +28,10 @@ constexpr int tag_of(int number, Channel channel) {
   return 1 + 3 * number + static_cast<int>(channel);
 }
 
-/// What the other ranks of a group have said about leaving it.
+/// What the other ranks of a group have said about leaving it, or about a long wait.
 struct News {
   std::map<int, std::chrono::steady_clock::time_point> left;  ///< By address.
+  std::map<int, std::string> waiting;  ///< By address: what a rank that waits is doing.
   std::optional<Cause> cause;
   std::int64_t cause_vote = 0;  ///< The first vote that the cause's rank will not serve.
   std::atomic<bool> has_cause = false;
@@ -70,6 +71,8 @@ class Endpoint {
 
   /// Tells these ranks that this one has left their group, and the cause, if it has one.
   void announce(std::span<const Peer> peers, const Cause& cause, std::int64_t vote);
+  /// Tells these ranks what this one is waiting for; with no text, that its wait is over.
+  void advertise(std::span<const Peer> peers, const std::string& doing);
   /// Tells the ranks of every open group that this one has left.
   void depart();
   /// Frees the buffers that the link is done with.

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <thread>
 
+#include "core/settings.hpp"
 #include "core/text.hpp"
 #include "transport/net/packets.hpp"
 #include "transport/net/reducer.hpp"
@@ -117,6 +118,44 @@ class Network final : public Transport {
     });
   }
 
+  // Only a wait that is well on its way to a report or a timeout is worth the messages.
+  void advertise(Lane lane, const char* call, Awaited* work) noexcept override {
+    const auto index = static_cast<std::size_t>(lane);
+    const std::chrono::duration<double> waited = Clock::now() - idle_since_[index].load();
+    const bool is_long = waited.count() > std::min(timeout.load(), settings::stall_report()) / 4;
+    if (work != nullptr && !is_long) return;
+    const bool is_over = work == nullptr;
+    // A rank that gives up stays known as one that waited, until its cause arrives.
+    if (is_over && std::uncaught_exceptions() > 0) return;
+    if (advertised_[index].exchange(!is_over) != is_over) return;
+    try {
+      endpoint_->advertise(
+          audience(),
+          is_over ? "" : cat("is in ", call, ", waiting for ", name_ranks(absent_ranks(*work))));
+    } catch (const Error& error) {
+      endpoint_->link().doom(error.what());
+    }
+  }
+
+  std::string activity(int rank) override {
+    return endpoint_->consult(*news_, [&](const News& news) {
+      const auto found = news.waiting.find(parts_->circle.peers[rank].address);
+      return found != news.waiting.end() ? found->second : std::string();
+    });
+  }
+
+  // A vote passes from rank to rank, so those that this one lacks may only be waiting themselves.
+  std::vector<int> blame(Lane lane, std::vector<int> absent) override {
+    if (lane == Lane::message || facts.size > max_told_directly) return absent;
+    const bool is_relayed =
+        std::ranges::any_of(absent, [&](int rank) { return !activity(rank).empty(); });
+    std::vector<int> silent;
+    for (int rank = 0; is_relayed && rank < facts.size; ++rank) {
+      if (rank != facts.rank && activity(rank).empty()) silent.push_back(rank);
+    }
+    return silent.empty() ? absent : silent;
+  }
+
   [[nodiscard]] bool has_failed() const noexcept override {
     return news_->has_cause || endpoint_->has_departed();
   }
@@ -213,6 +252,7 @@ class Network final : public Transport {
   std::int64_t vote_ = 0;
   std::atomic<std::int64_t> unserved_ = 1;
   std::array<std::atomic<Clock::time_point>, 2> idle_since_;
+  std::array<std::atomic<bool>, 2> advertised_{};
   bool in_use_ = false;
 };
 
