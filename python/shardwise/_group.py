@@ -84,7 +84,7 @@ class Group(Calls[Any]):
         >>> sw.run_threads(2, lambda g: g.route([1, 0, -1], drop=-1)([g.rank, 10, 20]))
         [[10, 10], [0, 1]]
         """
-        return Route(_core.route(self._core, typed_indices(destinations), drop))
+        return Route(_core.route(self._core, typed_indices(destinations), drop), self)
 
     def route_indices(self, n_rows: int, rows_for_each_rank: Sequence[Any]) -> Route:
         """Plans to send each rank the listed rows of this rank's `n_rows`. Rows may repeat.
@@ -92,7 +92,7 @@ class Group(Calls[Any]):
         >>> sw.world().route_indices(3, [[2, 2, 0]])([5, 6, 7])
         [7, 7, 5]
         """
-        return Route(_core.route_indices(self._core, n_rows, rows_for_each_rank))
+        return Route(_core.route_indices(self._core, n_rows, rows_for_each_rank), self)
 
     def split(self, color: int | None, key: int = 0) -> "Group | None":
         """Makes a group of the ranks of each `color`, ordered by `key` and then by rank.

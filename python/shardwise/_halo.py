@@ -7,6 +7,7 @@ import numpy as np
 from shardwise import _core
 from shardwise._calls import Result, Work
 from shardwise._errors import ArgumentError
+from shardwise._group import Group
 from shardwise._kinds import read_dtype
 
 
@@ -45,10 +46,11 @@ class Halo(HaloCalls[None]):
     [[4, 1, 2, 3], [2, 3, 4, 1]]
     """
 
-    __slots__ = ("_dtype", "_interior", "_kind")
+    __slots__ = ("_dtype", "_group", "_interior", "_kind")
 
-    def __init__(self, core: _core.Halo, array: _core.ShardedArray) -> None:
+    def __init__(self, core: _core.Halo, array: _core.ShardedArray, group: Group) -> None:
         super().__init__(core)
+        self._group = group
         self._dtype = array.dtype
         self._kind = array.kind if array.kind and array.kind.is_writable else None
         extents = zip(core.origin, array.local.shape, strict=True)

@@ -1,12 +1,15 @@
 """Routes: plans that move rows to the ranks that they are meant for."""
 
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 import numpy.typing as npt
 
 from shardwise import _core
 from shardwise._calls import Op, Precision, Result, Work
+
+if TYPE_CHECKING:
+    from shardwise._group import Group
 
 
 class RouteCalls(Generic[Result]):
@@ -55,7 +58,11 @@ class RouteStarter(RouteCalls[Work]):
 class Route(RouteCalls[Any]):
     """From `Group.route` or `Group.route_indices`. Applying it is a collective."""
 
-    __slots__ = ()
+    __slots__ = ("_group",)
+
+    def __init__(self, core: _core.Route, group: "Group") -> None:
+        super().__init__(core)
+        self._group = group
 
     @property
     def start(self) -> RouteStarter:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from shardwise import _core
 from shardwise._calls import Method, Work
 from shardwise._errors import ArgumentError
@@ -118,7 +120,10 @@ class ShardedArray:
         self, spec: Spec, *, sizes: PartSizes = None, block: Block = None, mesh: Mesh | None = None
     ) -> "ReshardPlan":
         """That reshard as a plan, for any array of this layout."""
-        return ReshardPlan(self._core.plan(spec, sizes, block, _core_of(mesh)), mesh or self._mesh)
+        core = self._core.plan(spec, sizes, block, _core_of(mesh))
+        # Gradients need the layout. One repeated zero stands in for the part, which may be freed.
+        layout = self.with_local(np.broadcast_to(0, tuple(self.local.shape)))
+        return ReshardPlan(core, layout, mesh or self._mesh)
 
     def halo(
         self, width: Width = 1, periodic: bool | Sequence[bool] = False, corners: bool = True
@@ -127,7 +132,7 @@ class ShardedArray:
 
         An axis's width may be a pair: before and after the interior.
         """
-        return Halo(self._core.halo(width, periodic, corners), self._core)
+        return Halo(self._core.halo(width, periodic, corners), self._core, self._mesh.group())
 
     def _reduced(self, result: Any) -> Any:
         return (
@@ -180,10 +185,11 @@ class ReshardPlan:
       rank 1 -> rank 0: [2:3], 1 element
     """
 
-    __slots__ = ("_core", "_mesh")
+    __slots__ = ("_core", "_mesh", "_source")
 
-    def __init__(self, core: _core.ReshardPlan, mesh: Mesh) -> None:
+    def __init__(self, core: _core.ReshardPlan, source: ShardedArray, mesh: Mesh) -> None:
         self._core = core
+        self._source = source
         self._mesh = mesh
 
     @property

@@ -63,11 +63,7 @@ def planned(function, plan, **options):
 
 
 def resharded(layout, spec, **options):
-    def make(group):
-        source = layout(group)
-        return functools.partial(swj.reshard, plan=source.plan(spec), source=source, **options)
-
-    return make
+    return planned(swj.reshard, lambda group: layout(group).plan(spec), **options)
 
 
 def reshard_a_weight(group):

@@ -1,6 +1,7 @@
 """Reshards, reductions and halos of sharded arrays, against NumPy."""
 
 import math
+import weakref
 
 import cases
 import numpy as np
@@ -90,6 +91,16 @@ def test_a_part_can_be_updated_in_place_but_not_replaced():
     with pytest.raises(AttributeError, match="with_local"):
         a.local = a.local + 1
     assert a.full().tolist() == [2, 3]
+
+
+def test_a_plan_does_not_keep_its_array_alive():
+    part = np.ones(3)
+    alive = weakref.ref(part)
+    mesh = sw.Mesh(sw.world(), {"x": 1})
+    plan = sw.from_local(part, mesh, ("x",)).plan(None)
+    del part
+    assert alive() is None
+    assert plan(sw.shard([1, 2, 3], mesh, ("x",))).local.tolist() == [1, 2, 3]
 
 
 def test_numpy_does_not_take_the_handle_for_an_element():

@@ -173,12 +173,12 @@ def test_halo(periodic):
 def test_reshard():
     def from_rows(x, g, spec=(None, "x"), grad=None):
         rows = rows_of(x, g)
-        return st.reshard(x, rows.plan(spec), source=rows, grad=grad)
+        return st.reshard(x, rows.plan(spec), grad=grad)
 
     def from_terms(x, g):
         terms = sw.from_local(x.detach(), sw.Mesh(g, {"x": 3}), None, partial="x")
         plan = terms.plan(("y",), sizes=ROWS, mesh=sw.Mesh(g, {"y": 3}))
-        return st.reshard(x, plan, source=terms)
+        return st.reshard(x, plan)
 
     check(UNEVEN, from_rows, lambda xs: torch.cat(xs).tensor_split(3, 1))
     check(SAME, from_terms, lambda xs: sum(xs).split(ROWS))
@@ -190,9 +190,9 @@ def test_reshard():
 def test_reshard_through_replicas(grad):
     def on_rank(x, g):
         blocks = sw.from_local(x.detach(), sw.Mesh(g, {"x": 2, "y": 2}), ("x", "y"))
-        x = st.reshard(x, blocks.plan(("y",)), source=blocks, grad=grad).cos()
+        x = st.reshard(x, blocks.plan(("y",)), grad=grad).cos()
         bands = blocks.reshard(("y",))
-        return st.reshard(x, bands.plan((None, ("x", "y"))), source=bands, grad=grad)
+        return st.reshard(x, bands.plan((None, ("x", "y"))), grad=grad)
 
     def serial(xs):
         whole = torch.cat([torch.cat(xs[:2], 1), torch.cat(xs[2:], 1)])
@@ -255,6 +255,27 @@ def test_a_skipped_backward_raises(instead):
     on_threads(2, program)
 
 
+PLANNED = {
+    "route": lambda x, g: (st.route, g.route([1, 0])),
+    "halo": lambda x, g: (st.halo, rows_of(x, g).halo()),
+    "reshard": lambda x, g: (st.reshard, rows_of(x, g).plan((None, "x"))),
+}
+
+
+@pytest.mark.parametrize("name", PLANNED)
+def test_the_backwards_of_two_uses_of_a_plan_do_not_pair_up(name):
+    def program(g):
+        x = torch.ones(2, 2, requires_grad=True)
+        function, plan = PLANNED[name](x, g)
+        assert not function(x.detach(), plan).requires_grad
+        losses = [function(x, plan).sum() for _ in range(2)]
+        with pytest.raises(sw.MismatchError, match="tie"):
+            losses[g.rank].backward()
+        return x.grad
+
+    assert on_threads(2, program) == [None, None]
+
+
 def without_grad_on_rank_1(x, g, bad):
     with torch.set_grad_enabled(not bad):
         st.replicate(x, g)
@@ -262,7 +283,7 @@ def without_grad_on_rank_1(x, g, bad):
 
 def reshard_to_replicas(x, g, bad):
     rows = rows_of(x, g)
-    st.reshard(x, rows.plan(None), source=rows)
+    st.reshard(x, rows.plan(None))
 
 
 BAD_CALLS = {
@@ -273,6 +294,9 @@ BAD_CALLS = {
     "axis 7": lambda x, g, bad: st.all_gather(x, g, grad="partial", axis=7 * bad),
     "rank 1: x must be": lambda x, g, bad: st.route(None if bad else x, g.route([0, 0])),
     "rank 1: x has shape": lambda x, g, bad: st.halo(x[:1] if bad else x, rows_of(x, g).halo()),
+    "reshard on rank 1: x has shape": lambda x, g, bad: st.reshard(
+        x[:1] if bad else x, rows_of(x, g).plan((None, "x"))
+    ),
     "disabled on rank 1": without_grad_on_rank_1,
     "replicas along 'x', grad must be": reshard_to_replicas,
     "use the functions of shardwise.torch": lambda x, g, bad: g.all_reduce(x),

@@ -78,17 +78,15 @@ def _derivative(source: ShardedArray, target: ShardedArray, grad: Grad) -> tuple
     return _one_by_one(forward, source.ndim), _one_by_one(backward, source.ndim)
 
 
-def reshard(x: Any, plan: ReshardPlan, *, source: ShardedArray, grad: Grad = None) -> Any:
-    """This rank's part after `plan`, given its part `x` of an array laid out as `source` is.
+def reshard(x: Any, plan: ReshardPlan, *, grad: Grad = None) -> Any:
+    """This rank's part after `plan`, given its part `x` of an array in the plan's first layout.
 
     If either layout has replicas, a gradient needs `grad`, which holds for both: the replicas'
     gradients add up to the whole ("partial"), or each is the whole ("replicated").
     """
     require_type("reshard", plan, ReshardPlan)
-    peers = Peers("reshard", plan._mesh.group().all_reduce)
+    source, peers = plan._source, Peers("reshard", plan._mesh.group().all_reduce)
     with peers.checking():
-        if not isinstance(source, ShardedArray):
-            raise ArgumentError(f"source must be a ShardedArray, not {type(source).__name__}")
         x, no_gradient = read_operand(x), missing_grad(grad)
         _require_shape(x, tuple(source.local.shape))
     target = ShardedArray(plan._core.wrap(np.broadcast_to(0, plan.local_shape)), plan._mesh)

@@ -39,7 +39,7 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """What the ranks have agreed on. Routes and halos don't vote, and have no group."""
+    """What the ranks have agreed on. A call without a group is local in both directions."""
 
     group: Group | None
     is_tracked: bool

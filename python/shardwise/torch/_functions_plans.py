@@ -1,7 +1,6 @@
 """Routes, halos and reshard plans, applied with autograd."""
 
 from dataclasses import dataclass
-from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -11,20 +10,9 @@ from shardwise._halo import Halo
 from shardwise._mesh import Mesh
 from shardwise._route import Route
 from shardwise._sharded import PartSizes, ReshardPlan, ShardedArray, Spec, from_local
-from shardwise.torch._functions_graph import Call, Grad, Step, begin, grad_problem, tensor_problem
+from shardwise.torch._functions_graph import Grad, Step, begin, grad_problem, tensor_problem
 
 __all__ = ["halo", "reshard", "route"]
-
-
-@dataclass(frozen=True, slots=True)
-class _Refusal:
-    """An array that fails to convert, so that a collective raises `reason` on every rank."""
-
-    reason: str
-
-    @property
-    def __array_interface__(self) -> NoReturn:
-        raise ArgumentError(self.reason)
 
 
 def _require_plan(name: str, plan: object, kind: type) -> None:
@@ -32,27 +20,18 @@ def _require_plan(name: str, plan: object, kind: type) -> None:
         raise ArgumentError(f"{name}: plan must be a shardwise.{kind.__name__}, not {plan!r}")
 
 
-def _apply(x: Tensor, forward: Step, adjoint: Step) -> Tensor:
-    # A peer may need a gradient even if this rank doesn't, and there is no vote to tell.
-    is_tracked = torch.is_grad_enabled() and (x.is_floating_point() or x.is_complex())
-    return Call(None, is_tracked).record(x, forward.run, forward, adjoint)
-
-
 def route(x: Tensor, plan: Route, *, packed: bool = False, reverse: bool = False) -> Tensor:
-    """`plan(x)`, or with `reverse`, `plan.reverse(x)`. Each is the other's backward.
-
-    While grad is enabled a floating-point result requires grad, whether or not `x` does.
-    """
+    """`plan(x)`, or with `reverse`, `plan.reverse(x)`. Each is the other's backward."""
     _require_plan("route", plan, Route)
     there = Step(lambda x: plan(x, packed=packed))
     back = Step(lambda y: plan.reverse(y, packed=packed))
     forward, adjoint = (back, there) if reverse else (there, back)
-    if problem := tensor_problem(x):
-        forward.run(_Refusal(problem))
-    return _apply(x, forward, adjoint)
+    return begin("route", plan._group, x).record(x, forward.run, forward, adjoint)
 
 
 def _part_problem(x: Tensor, shape: tuple[int, ...]) -> str | None:
+    if problem := tensor_problem(x):
+        return problem
     if tuple(x.shape) != shape:
         return f"x has shape {tuple(x.shape)}, but this rank's part has {shape}"
     if not x.is_cpu or x.layout != torch.strided:
@@ -61,14 +40,10 @@ def _part_problem(x: Tensor, shape: tuple[int, ...]) -> str | None:
 
 
 def halo(x: Tensor, plan: Halo) -> Tensor:
-    """This rank's part `x` with its ghosts, which are zero beyond an edge that isn't periodic.
-
-    While grad is enabled a floating-point result requires grad, whether or not `x` does.
-    """
+    """This rank's part `x` with its ghosts, which are zero beyond an edge that isn't periodic."""
     _require_plan("halo", plan, Halo)
     interior = tuple(plan.interior(torch.empty(plan.shape, device="meta")).shape)
-    if problem := tensor_problem(x) or _part_problem(x, interior):
-        plan.exchange(_Refusal(problem))
+    call = begin("halo", plan._group, x, _part_problem(x, interior))
 
     def pad(part: Tensor) -> Tensor:
         padded = part.new_zeros(plan.shape)
@@ -81,7 +56,7 @@ def halo(x: Tensor, plan: Halo) -> Tensor:
         plan.accumulate(padded)
         return plan.interior(padded)
 
-    return _apply(x, Step(pad), Step(fold))
+    return call.record(x, pad, Step(pad), Step(fold))
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,22 +100,15 @@ def _reshard_steps(source: _Layout, target: _Layout, grad: Grad | None) -> tuple
     )
 
 
-def _source_problem(x: Any, source: object) -> str | None:
-    if not isinstance(source, ShardedArray):
-        return f"source must be a ShardedArray, not a {type(source).__name__}"
-    return tensor_problem(x) or _part_problem(x, tuple(source.local.shape))
-
-
-def reshard(
-    x: Tensor, plan: ReshardPlan, *, source: ShardedArray, grad: Grad | None = None
-) -> Tensor:
-    """This rank's part after `plan`, given its part `x` of an array laid out as `source` is.
+def reshard(x: Tensor, plan: ReshardPlan, *, grad: Grad | None = None) -> Tensor:
+    """This rank's part after `plan`, given its part `x` of an array in the plan's first layout.
 
     If either layout has replicas, `grad` is required, and holds for both: the replicas' gradients
     add up to the whole ("partial"), or each is the whole ("replicated").
     """
     _require_plan("reshard", plan, ReshardPlan)
-    problem = _source_problem(x, source) or (None if grad is None else grad_problem(grad))
+    source = plan._source
+    problem = _part_problem(x, source.local.shape) or (None if grad is None else grad_problem(grad))
     call = begin("reshard", plan._mesh.group(), x, problem, grad)
     result = plan(source.with_local(x.detach()))
     before, after = _Layout.of(source), _Layout.of(result)
