@@ -19,6 +19,9 @@ JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 3
 BUILD = cmake --build --parallel $(JOBS) --preset
 WITH_PACKAGE = PYTHONPATH="$(CURDIR)/build/dev/python"
+FRAMEWORK_TESTS = $(wildcard $(addprefix tests/python/test_,torch* jax* frameworks.py from_mpi.py)) \
+  tests/docs/test_python_samples.py \
+  tests/python/test_interpreter.py::test_the_examples_in_docstrings_are_right
 PYTEST = $(WITH_PACKAGE) .venv/bin/pytest tests
 
 .PHONY: all demo dev-setup dev test test-all test-long lint format bench install clean
@@ -53,7 +56,7 @@ test: dev
 test-all: test
 	@scripts/make-frameworks-env
 	$(WITH_PACKAGE) build/frameworks/bin/python -c 'import shardwise, jax, torch'
-	$(WITH_PACKAGE) build/frameworks/bin/python -m pytest tests/python
+	$(WITH_PACKAGE) build/frameworks/bin/python -m pytest $(FRAMEWORK_TESTS)
 
 test-long: export SHARDWISE_TEST_LONG = 1
 test-long: dev

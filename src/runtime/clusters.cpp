@@ -24,6 +24,9 @@ std::string first_line(std::string_view text) {
 
 const Plugin& load_mpi_part() {
   const std::string path = mpi_part_path();
+  if (!has_mpi_part() && settings::text("SHARDWISE_MPI_PART")) {
+    throw ResourceError(cat("SHARDWISE_MPI_PART is '", path, "', but there is no such file"));
+  }
   if (!has_mpi_part()) {
     throw ResourceError(
         cat("this job needs MPI, but Shardwise was built without it (there is no ", path,

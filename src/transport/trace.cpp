@@ -85,6 +85,9 @@ void Trace::append(std::string_view json) {
     end_ += std::ssize(json);
     return;
   }
+  // A short write may have overwritten the end of the list.
+  if (end_ > 0 && pwrite(file_.get(), "]\n", 2, end_) == 2)
+    static_cast<void>(!ftruncate(file_.get(), end_ + 2));
   file_ = Descriptor();
   const std::string warning =
       cat("shardwise: rank ", rank_, " can't write more of its trace, which ends here\n");

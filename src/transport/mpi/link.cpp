@@ -82,6 +82,20 @@ class MpiLink final : public net::Link {
   int max_tag_ = 32767;
 };
 
+void require_one_version(MPI_Comm communicator, int size) {
+  using Version = std::array<char, 32>;
+  const Version own = {SHARDWISE_VERSION};
+  std::vector<Version> all(size);
+  check(MPI_Allgather(own.data(), sizeof own, MPI_CHAR, all.data(), sizeof own, MPI_CHAR,
+                      communicator),
+        "MPI_Allgather");
+  for (int rank = 1; rank < size; ++rank) {
+    if (all[rank] == all[0]) continue;
+    throw ResourceError(cat("rank 0 runs Shardwise ", std::string(all[0].data()), ", and rank ",
+                            rank, " runs ", std::string(all[rank].data()), "; use one version"));
+  }
+}
+
 // A host goes by its lowest rank.
 void find_hosts(MPI_Comm communicator, net::Endpoint::Facts& facts) {
   MPI_Comm node = MPI_COMM_NULL;
@@ -115,6 +129,7 @@ std::shared_ptr<net::Endpoint> connect(std::optional<std::int64_t> handle,
   net::Endpoint::Facts facts{0, {}, {}, false, std::move(locally)};
   check(MPI_Comm_rank(own, &facts.address), "MPI_Comm_rank");
   check(MPI_Comm_size(own, &size), "MPI_Comm_size");
+  require_one_version(own, size);
   facts.hosts.resize(size);
   find_hosts(own, facts);
   std::random_device random;

@@ -25,13 +25,13 @@ void discard_messages(MPI_Comm communicator) {
   for (;;) {
     int found = 0, bytes = 0;
     MPI_Status status;
-    check(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, communicator, &found, &status), "MPI_Iprobe");
+    MPI_Message message;  // Claimed, since a started call may still be reading too.
+    check(MPI_Improbe(MPI_ANY_SOURCE, MPI_ANY_TAG, communicator, &found, &message, &status),
+          "MPI_Improbe");
     if (found == 0) return;
     check(MPI_Get_count(&status, MPI_BYTE, &bytes), "MPI_Get_count");
     std::vector<char> discarded(bytes);
-    check(MPI_Recv(discarded.data(), bytes, MPI_BYTE, status.MPI_SOURCE, status.MPI_TAG,
-                   communicator, MPI_STATUS_IGNORE),
-          "MPI_Recv");
+    check(MPI_Mrecv(discarded.data(), bytes, MPI_BYTE, &message, MPI_STATUS_IGNORE), "MPI_Mrecv");
   }
 }
 
@@ -96,9 +96,14 @@ void Session::doom(const std::string& cause) {
   if (cause_.empty()) cause_ = cause;
 }
 
+std::string Session::cause() {
+  const std::scoped_lock lock(mutex_);
+  return cause_;
+}
+
 void Session::end_job() {
   doom("a group was closed in the middle of a call");
-  const std::string text = cat("shardwise: rank ", world_rank_, " ends the job: ", cause_, "\n");
+  const std::string text = cat("shardwise: rank ", world_rank_, " ends the job: ", cause(), "\n");
   static_cast<void>(std::fputs(text.c_str(), stderr));
   static_cast<void>(std::fflush(nullptr));
   std::this_thread::sleep_for(farewell_time);
@@ -110,7 +115,7 @@ void Session::end_job() {
 // each other that they have left, which fails any call that still needs them, and meet.
 void Session::before_finalize() {
   try {
-    if (!cause_.empty()) end_job();
+    if (!cause().empty()) end_job();
     std::vector<MPI_Request> meetings(kept_.size(), MPI_REQUEST_NULL);
     for (std::size_t i = 0; i < kept_.size(); ++i) {
       kept_[i].endpoint->depart();
@@ -136,7 +141,7 @@ void Session::before_finalize() {
 // A rank that fails doesn't finalise, which tells the launcher to end the others.
 void Session::at_exit(int status) {
   if (!birthplace_.is_here() || ended_) return;
-  if (!cause_.empty()) end_job();
+  if (!cause().empty()) end_job();
   if (started_here_ && status == 0 && MPI_Finalize() != MPI_SUCCESS) _exit(1);
 }
 

@@ -38,6 +38,7 @@ class Session {
   static bool is_main_thread();
   [[noreturn]] void refuse_use() const;
   void start(bool may_start);
+  [[nodiscard]] std::string cause();
   void before_finalize();
   void at_exit(int status);
 

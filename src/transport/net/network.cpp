@@ -20,8 +20,8 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds polling_time{5};
 constexpr std::chrono::microseconds polling_nap{250};
 
-// A rank's last data may arrive after its notice that it has left.
-constexpr std::chrono::milliseconds last_data_time{200};
+// On a network with several paths, a rank's last data may arrive after its notice that it has left.
+constexpr std::chrono::milliseconds last_data_time{700};
 
 // In a larger group a rank tells only those it has dealt with that it is leaving, or closing would
 // connect every pair. A cause still reaches all, since each rank that fails passes it on.
@@ -146,7 +146,8 @@ class Network final : public Transport {
 
   // A vote passes from rank to rank, so those that this one lacks may only be waiting themselves.
   std::vector<int> blame(Lane lane, std::vector<int> absent) override {
-    if (lane == Lane::message || facts.size > max_told_directly) return absent;
+    if (lane == Lane::message || !parts_->voter.is_voting() || facts.size > max_told_directly)
+      return absent;
     const bool is_relayed =
         std::ranges::any_of(absent, [&](int rank) { return !activity(rank).empty(); });
     std::vector<int> silent;

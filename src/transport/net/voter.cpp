@@ -101,6 +101,7 @@ void Voter::merge(bool is_left) {
 
 Verdict Voter::vote(Ballot ballot, Waiter& waiter) {
   head().lowest = head().highest = ballot;
+  voting_ = true;
   for (const auto [kind, peer] : steps_) {
     if (kind != Step::Kind::tell)
       circle_.recv(peer, Channel::votes, {theirs_, theirs_ + capacity_}, Memory::own);
@@ -111,6 +112,7 @@ Verdict Voter::vote(Ballot ballot, Waiter& waiter) {
     if (kind == Step::Kind::swap || kind == Step::Kind::merge) merge(circle_.rank < peer);
     if (kind == Step::Kind::adopt) std::swap(own_, theirs_);
   }
+  voting_ = false;
   if (head().lowest == refusal) return Verdict::refused;
   if (head().lowest != head().highest) return Verdict::mismatch;
   index_records();

@@ -20,6 +20,8 @@ class Voter {
 
   Verdict vote(Ballot ballot, Waiter& waiter);
 
+  [[nodiscard]] bool is_voting() const { return voting_; }
+
   // After an agreed vote.
 
   [[nodiscard]] Note note(int rank) const { return said_[rank].note; }
@@ -54,6 +56,7 @@ class Voter {
   kernels::PairLoop pair_ = nullptr;
   std::vector<Said> said_;
   std::vector<int> speakers_;
+  bool voting_ = false;
 };
 
 }  // namespace shardwise::transport::net

@@ -119,6 +119,8 @@ class SharedMemory final : public Transport {
   }
 
   void advertise(Lane lane, const char* call, Awaited* work) noexcept override {
+    // A rank that gives up stays known as one that waited, for those that time out just after it.
+    if (work == nullptr && std::uncaught_exceptions() > 0) return;
     const Membership& membership = parts_->member.membership();
     Activity::Wait wait{.group = membership.id};
     std::string_view(call).copy(wait.call.data(), wait.call.size() - 1);
