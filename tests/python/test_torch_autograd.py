@@ -281,6 +281,27 @@ def without_grad_on_rank_1(x, g, bad):
         st.replicate(x, g)
 
 
+def test_a_tangent_is_refused_and_not_dropped():
+    forward_ad = torch.autograd.forward_ad
+
+    def program(g):
+        x = forward_ad.make_dual(torch.ones(2), torch.ones(2)) if g.rank else torch.ones(2)
+        with pytest.raises(sw.ArgumentError, match="rank 1: x has a tangent"):
+            st.all_reduce(x, g, grad="partial")
+
+    with forward_ad.dual_level():
+        on_threads(2, program)
+
+
+def test_a_tied_input_takes_part_when_gradients_are_asked_for_by_name():
+    def program(g):
+        w = torch.ones(2, requires_grad=True)
+        x = st.tie(torch.ones(2), w) if g.rank else 2 * w
+        return torch.autograd.grad(st.all_reduce(x, g, grad="partial").sum(), w, allow_unused=True)
+
+    assert_close(on_threads(2, program), [(torch.full((2,), 4.0),), (None,)])
+
+
 def reshard_to_replicas(x, g, bad):
     rows = rows_of(x, g)
     st.reshard(x, rows.plan(None))

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from shardwise._errors import ArgumentError, MismatchError
 from shardwise._group import Group
@@ -106,9 +107,12 @@ def _begin_backward(call: Call, gradient: Tensor, adjoint: Step) -> Call:
 
 
 def tensor_problem(x: object) -> str | None:
-    if isinstance(x, Tensor):
-        return None
-    return f"x must be a tensor, not {'None' if x is None else 'a ' + type(x).__name__}"
+    if not isinstance(x, Tensor):
+        return f"x must be a tensor, not {'None' if x is None else 'a ' + type(x).__name__}"
+    # The collectives work on x.detach(), which would drop the tangent without a word.
+    if forward_ad.unpack_dual(x).tangent is not None:
+        return "x has a tangent, but forward-mode differentiation is not supported"
+    return None
 
 
 def grad_problem(grad: object) -> str | None:
