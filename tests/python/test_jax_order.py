@@ -147,3 +147,18 @@ def test_wrong_gradients_are_not_sent_astray():
             jax.grad(lambda x: swj.all_to_all(x, group, sizes=sizes).sum())(jnp.ones(3))
 
     sw.run_threads(3, program)
+
+
+def differentiate_different_calls(group):
+    def loss(w):
+        xs = [w if rank == group.rank else jnp.ones(2) for rank in range(2)]
+        first, second = (swj.all_reduce(x, group, grad="partial").sum() for x in xs)
+        return first + 10 * second
+
+    with pytest.raises(sw.MismatchError, match="differentiate"):
+        jax.grad(loss)(jnp.ones(2))
+    return group.all_reduce(1)
+
+
+def test_the_backwards_of_different_calls_do_not_pair_up(children):
+    assert results(children.group(2, differentiate_different_calls)) == [2, 2]

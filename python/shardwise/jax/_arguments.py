@@ -10,13 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise._calls import Sizes
-from shardwise._errors import ArgumentError, Error
+from shardwise._errors import ArgumentError, Error, MismatchError
 from shardwise._group import Group, read_int, split_sizes
 from shardwise._kinds import as_indices, convert
 from shardwise.jax._order import synchronize
 
 Shape = tuple[int, ...]
 Grad = Literal["partial", "replicated"] | None
+
+# A dtype of its own, so that it can't be taken for a peer's data.
+_DIFFERENTIATED = np.zeros(1, [("differentiated", np.uint8)])
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,21 @@ class Peers:
     """The ranks of the call `name`. `meet` is any collective of theirs that takes one array."""
 
     name: str
+    group: Group
     meet: Callable[[Any], object]
+
+    def confirm_differentiated(self) -> None:
+        """Fails on all ranks if some don't differentiate this call, and so will skip its backward.
+
+        The backwards of different calls could otherwise pair up, and give wrong gradients.
+        """
+        try:
+            self.group.all_gather(_DIFFERENTIATED)
+        except MismatchError as error:
+            raise MismatchError(
+                f"shardwise.jax.{self.name}: not all ranks differentiate this call; where x is a "
+                f"constant, pass shardwise.jax.tie(x, params): {error}"
+            ) from None
 
     def refuse(self, reason: str) -> NoReturn:
         """Fails the collective that the other ranks are in, which would else wait for this one."""
@@ -64,7 +81,7 @@ def require_type(name: str, value: object, kind: type) -> None:
 
 def peers_in(group: Group, name: str) -> Peers:
     require_type(name, group, Group)
-    return Peers(name, getattr(group, name, group.all_reduce))
+    return Peers(name, group, getattr(group, name, group.all_reduce))
 
 
 def read_array(x: Any) -> Any:

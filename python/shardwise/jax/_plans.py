@@ -17,7 +17,7 @@ from shardwise.jax._primitive import Call, Step
 def route(x: Any, plan: Route, *, packed: bool = False, reverse: bool = False) -> Any:
     """`plan(x)`, or with `reverse`, `plan.reverse(x)`. Each is the other's backward."""
     require_type("route", plan, Route)
-    peers = Peers("route", plan.reverse if reverse else plan)
+    peers = Peers("route", plan._group, plan.reverse if reverse else plan)
     here, there = len(plan.send_rows) if packed else plan.rows, plan.rows_received
     with peers.checking():
         x = read_operand(x)
@@ -85,7 +85,8 @@ def reshard(x: Any, plan: ReshardPlan, *, grad: Grad = None) -> Any:
     gradients add up to the whole ("partial"), or each is the whole ("replicated").
     """
     require_type("reshard", plan, ReshardPlan)
-    source, peers = plan._source, Peers("reshard", plan._mesh.group().all_reduce)
+    source, group = plan._source, plan._mesh.group()
+    peers = Peers("reshard", group, group.all_reduce)
     with peers.checking():
         x, no_gradient = read_operand(x), missing_grad(grad)
         _require_shape(x, tuple(source.local.shape))
@@ -102,7 +103,7 @@ def reshard(x: Any, plan: ReshardPlan, *, grad: Grad = None) -> Any:
 def halo(x: Any, plan: Halo) -> Any:
     """Pads this rank's part with its ghosts. Those beyond an edge that isn't periodic are zero."""
     require_type("halo", plan, Halo)
-    peers = Peers("halo", plan.exchange)
+    peers = Peers("halo", plan._group, plan.exchange)
     with peers.checking():
         x = read_operand(x)
         _require_shape(x, plan.interior(np.broadcast_to(0, plan.shape)).shape)

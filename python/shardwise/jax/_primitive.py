@@ -52,6 +52,15 @@ class Call:
             backward=self.forward,
         )
 
+    def confirmed(self) -> "Call":
+        """The same call, after a check that every rank is differentiating it."""
+
+        def forward(x: NDArray, out: NDArray) -> None:
+            self.peers.confirm_differentiated()
+            self.forward(x, out)
+
+        return replace(self, forward=forward)
+
     def batched_result_shape(self, x: Any) -> Shape:
         return (*self.result_shape, *x.shape[len(self.shape) :])
 
@@ -103,7 +112,7 @@ def _differentiate(primals: Any, tangents: Any, *, call: Call) -> tuple[Any, Any
     if call.no_gradient:
         call.peers.refuse(call.no_gradient)
     # Zeros are sent too, since other ranks' may not be zeros.
-    result, dx = call(x), ad.instantiate_zeros(dx)
+    result, dx = call.confirmed()(x), ad.instantiate_zeros(dx)
     return result, call.tangent(x, dx) if call.tangent else call(dx)
 
 
