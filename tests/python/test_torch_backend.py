@@ -249,3 +249,15 @@ def test_timeouts_name_the_absent_rank(rank, size):
         with pytest.raises(sw.TimeoutError, match="rank 1 did not arrive in 2 s"):
             dist.all_reduce(torch.ones(1), group=second)
     dist.barrier()
+
+
+@on_ranks(3)
+def test_all_gather_into_wrong_sizes_with_the_right_total_raises(rank, size):
+    sent = [2, 3, 1]
+    x = data(rank, sent[rank])
+    for wrong, error in [([2, 1, 3], sw.ArgumentError), ([2, 2, 2], sw.MismatchError)]:
+        with pytest.raises(error):
+            dist.all_gather([torch.empty(n) for n in (sent if rank else wrong)], x)
+    parts = [torch.empty(n) for n in sent]
+    dist.all_gather(parts, x)
+    same(parts, [data(r, n) for r, n in enumerate(sent)])

@@ -92,6 +92,13 @@ def all_gather(group: Group, outputs: Sequence[Tensors], inputs: Tensors) -> Non
         raise Refusal(f"the output must have {len(inputs)} tensors for each of {group.size} ranks")
     for output, tensor in zip(outputs[group.rank], inputs, strict=True):
         _require_count(output, tensor.numel(), "this rank's own output")
+    expected = [sum(tensor.numel() for tensor in each) for each in outputs]
+    # Uneven sizes that are wrong but have the right total would otherwise pass. A rank that
+    # expects even ones is in another call meanwhile, which is an error too.
+    if len(set(expected)) > 1:
+        counts = group.all_to_all([expected[group.rank]] * group.size)
+        if counts != expected:
+            raise Refusal(f"the output has {expected} elements, but the ranks send {counts}")
     out = Output([tensor for each in outputs for tensor in each])
     group.all_gather(read(inputs), out=out.array)
     out.finish()
