@@ -46,6 +46,7 @@ void print(const runtime::Facts& facts) {
   row("transports") << listed(facts.transports) << '\n';
   row("ISA in use") << facts.isa << '\n';
   row("ISAs available") << listed(facts.isas) << '\n';
+  row("GPUs") << runtime::describe_gpus() << '\n';
   row("cores") << facts.cores << '\n';
   row("ranks per host") << "at most " << facts.max_ranks << '\n';
   row("shared heap") << "at most " << in_binary_units(facts.heap_bytes) << " per process\n";

@@ -1,9 +1,11 @@
 # Installs the library, its headers and the program, and exports shardwise::shardwise.
 
 set(shardwise_parts "")
-if(TARGET shardwise_mpi)
-  set(shardwise_parts shardwise_mpi)
-endif()
+foreach(part mpi cuda)
+  if(TARGET shardwise_${part})
+    list(APPEND shardwise_parts shardwise_${part})
+  endif()
+endforeach()
 
 # A wheel holds only what runs. It can't hold links, so a versioned name would mean three copies.
 if(SKBUILD)
@@ -31,10 +33,11 @@ install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
 
 set(shardwise_package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/shardwise)
 install(EXPORT shardwise-targets NAMESPACE shardwise:: DESTINATION ${shardwise_package_dir})
-if(TARGET shardwise_mpi)
-  install(TARGETS shardwise_mpi EXPORT shardwise-mpi-targets)
-  install(EXPORT shardwise-mpi-targets NAMESPACE shardwise:: DESTINATION ${shardwise_package_dir})
-endif()
+foreach(part IN LISTS shardwise_parts)
+  string(REPLACE _ - exported ${part}-targets)
+  install(TARGETS ${part} EXPORT ${exported})
+  install(EXPORT ${exported} NAMESPACE shardwise:: DESTINATION ${shardwise_package_dir})
+endforeach()
 # Before 1.0 a minor version may change the binary interface.
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/shardwise-config-version.cmake
                                  COMPATIBILITY SameMinorVersion)

@@ -3,12 +3,15 @@ include(CMakeFindDependencyMacro)
 find_dependency(Threads)
 include(${CMAKE_CURRENT_LIST_DIR}/shardwise-targets.cmake)
 
-# COMPONENTS mpi also defines shardwise::mpi, for programs that include shardwise/mpi.hpp.
+# COMPONENTS mpi and cuda also define shardwise::mpi and shardwise::cuda, for programs that include
+# shardwise/mpi.hpp or shardwise/cuda.hpp.
 foreach(component IN LISTS shardwise_FIND_COMPONENTS)
-  if(component STREQUAL "mpi" AND EXISTS ${CMAKE_CURRENT_LIST_DIR}/shardwise-mpi-targets.cmake)
-    find_dependency(MPI COMPONENTS CXX)
-    include(${CMAKE_CURRENT_LIST_DIR}/shardwise-mpi-targets.cmake)
-    set(shardwise_mpi_FOUND TRUE)
+  if(EXISTS ${CMAKE_CURRENT_LIST_DIR}/shardwise-${component}-targets.cmake)
+    if(component STREQUAL "mpi")
+      find_dependency(MPI COMPONENTS CXX)
+    endif()
+    include(${CMAKE_CURRENT_LIST_DIR}/shardwise-${component}-targets.cmake)
+    set(shardwise_${component}_FOUND TRUE)
   elseif(shardwise_FIND_REQUIRED_${component})
     set(shardwise_FOUND FALSE)
     set(shardwise_NOT_FOUND_MESSAGE "This Shardwise was built without the part '${component}'.")

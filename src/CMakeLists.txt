@@ -54,3 +54,4 @@ set_property(SOURCE kernels/cpu/complex_product.cpp APPEND PROPERTY COMPILE_OPTI
 if(SHARDWISE_BUILD_MPI)
   add_subdirectory(transport/mpi)
 endif()
+add_subdirectory(transport/cuda)

@@ -20,11 +20,13 @@ class Array : public MutableView {
       : MutableView(view), owner_(std::move(owner)) {}
 
   /// Private, row-major, uninitialised memory. Throws ArgumentError or ResourceError.
-  [[nodiscard]] static Array empty(const Shape& shape, DType dtype);
+  [[nodiscard]] static Array empty(const Shape& shape, DType dtype, Device device = {},
+                                   Stream stream = {});
   /// Likewise, with all bytes zero.
-  [[nodiscard]] static Array zeros(const Shape& shape, DType dtype);
-  /// A private, row-major copy.
-  [[nodiscard]] static Array copy_of(const View& source);
+  [[nodiscard]] static Array zeros(const Shape& shape, DType dtype, Device device = {},
+                                   Stream stream = {});
+  /// A private, row-major copy on `device`, wherever the source is.
+  [[nodiscard]] static Array copy_of(const View& source, Device device = {}, Stream stream = {});
 
   [[nodiscard]] const std::shared_ptr<void>& owner() const noexcept { return owner_; }
 
@@ -39,8 +41,9 @@ class Array : public MutableView {
   std::shared_ptr<void> owner_;
 };
 
-/// Copies between views of one shape and dtype. They may overlap.
-void copy(const View& from, const MutableView& to);
+/// Copies between views of one shape and dtype. They may overlap, and one may be in host memory and
+/// the other on a GPU. It is done with host memory when it returns.
+void copy(const View& from, const MutableView& to, Stream stream = {});
 
 /// The `out` of a call: an Array, which it shares, or a writable view or range, which it borrows.
 class Output : public Array {

@@ -152,7 +152,12 @@ class Group {
 template <class Rows>
 [[nodiscard]] auto reshard_by_destination(const Rows& x, const View& destinations,
                                           const Group& group, const RouteOptions& options = {}) {
-  return group.route(destinations, options)(x);
+  const Route route = group.route(destinations, options);
+  if constexpr (std::derived_from<Rows, View>) {
+    return route(x, {.stream = options.stream});
+  } else {
+    return route(x);
+  }
 }
 
 }  // namespace shardwise

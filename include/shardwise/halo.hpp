@@ -47,23 +47,23 @@ class Halo {
   /// The indices of the interior's first element.
   [[nodiscard]] const Dims& origin() const noexcept;
 
-  /// A padded array of zeros, of the sharded array's dtype or of another.
-  [[nodiscard]] Array empty() const;
-  [[nodiscard]] Array empty(DType dtype) const;
+  /// A padded array of zeros on the sharded array's device, of its dtype or of another.
+  [[nodiscard]] Array empty(const StreamOptions& options = {}) const;
+  [[nodiscard]] Array empty(DType dtype, const StreamOptions& options = {}) const;
   /// The part of a padded array that this rank owns.
   [[nodiscard]] Array interior(const Output& padded) const;
 
   /// A collective: sets each ghost to the element that it stands for.
-  void exchange(const Output& padded) const;
+  void exchange(const Output& padded, const StreamOptions& options = {}) const;
   /// A collective, and the adjoint: adds each ghost to that element, from left to right by rank and
   /// then position. The ghosts keep their values.
-  void accumulate(const Output& padded) const;
+  void accumulate(const Output& padded, const StreamOptions& options = {}) const;
 
   /// The same calls without blocking. During an exchange the interior may be read.
   class Starter {
    public:
-    Work exchange(const Output& padded) const;
-    Work accumulate(const Output& padded) const;
+    Work exchange(const Output& padded, const StreamOptions& options = {}) const;
+    Work accumulate(const Output& padded, const StreamOptions& options = {}) const;
 
    private:
     friend class Halo;

@@ -2,7 +2,7 @@
 //
 // `axis` follows NumPy: -1 is the last. `sizes` has one extent per rank; left empty, the extent is
 // split by `split_sizes`. `out` must have the result's shape and dtype. It may overlap the input in
-// any way, but not itself.
+// any way, but not itself. `stream` orders a call on GPU arrays.
 #pragma once
 
 #include <cstdint>
@@ -21,6 +21,7 @@ struct AllReduceOptions {
   Op op = Op::sum;
   Precision precision = Precision::wide;
   Output out = {};
+  Stream stream = {};
 };
 
 struct ReduceOptions {
@@ -28,6 +29,7 @@ struct ReduceOptions {
   int root = 0;
   Precision precision = Precision::wide;
   Output out = {};  ///< Ignored off the root.
+  Stream stream = {};
 };
 
 struct ScanOptions {
@@ -35,11 +37,13 @@ struct ScanOptions {
   bool exclusive = false;
   Precision precision = Precision::wide;
   Output out = {};
+  Stream stream = {};
 };
 
 struct BroadcastOptions {
   int root = 0;
   Output out = {};
+  Stream stream = {};
 };
 
 struct ScatterOptions {
@@ -47,17 +51,20 @@ struct ScatterOptions {
   int root = 0;
   std::vector<std::int64_t> sizes = {};  ///< Optional off the root.
   Output out = {};
+  Stream stream = {};
 };
 
 struct GatherOptions {
   int axis = 0;
   int root = 0;
   Output out = {};  ///< Ignored off the root.
+  Stream stream = {};
 };
 
 struct AllGatherOptions {
   int axis = 0;
   Output out = {};
+  Stream stream = {};
 };
 
 struct ReduceScatterOptions {
@@ -66,6 +73,7 @@ struct ReduceScatterOptions {
   std::vector<std::int64_t> sizes = {};
   Precision precision = Precision::wide;
   Output out = {};
+  Stream stream = {};
 };
 
 struct AllToAllOptions {
@@ -73,6 +81,7 @@ struct AllToAllOptions {
   int concat_axis = 0;
   std::vector<std::int64_t> sizes = {};  ///< What this rank sends to each rank.
   Output out = {};
+  Stream stream = {};
 };
 
 enum class SumMethod : std::uint8_t {
@@ -84,14 +93,22 @@ struct SumOptions {
   std::optional<int> axis = 0;  ///< With none, all elements: the parts' row-major orders, joined.
   SumMethod method = SumMethod::exact;
   Output out = {};
+  Stream stream = {};
 };
 
 struct SumByIndexOptions {
   Output out = {};
+  Stream stream = {};
+};
+
+/// For a call that has no other option.
+struct StreamOptions {
+  Stream stream = {};
 };
 
 struct SendOptions {
   int tag = 0;  ///< Not negative.
+  Stream stream = {};
 };
 
 /// Who sent a message that was received.
@@ -104,6 +121,7 @@ struct RecvOptions {
   int tag = 0;
   Output out = {};
   Envelope* envelope = nullptr;  ///< If given, filled in by the time that the call completes.
+  Stream stream = {};
 };
 
 }  // namespace shardwise

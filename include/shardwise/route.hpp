@@ -18,16 +18,19 @@ struct RoutePlan;
 
 struct RouteOptions {
   std::optional<std::int64_t> drop = {};  ///< Destinations equal to this go nowhere.
+  Stream stream = {};
 };
 
 struct ApplyOptions {
   bool packed = false;  ///< The input has one row for each entry of `send_rows`.
   Output out = {};
+  Stream stream = {};
 };
 
 struct ApplyManyOptions {
   bool packed = false;
   std::vector<Output> out = {};  ///< Empty, or one for each field, no two overlapping.
+  Stream stream = {};
 };
 
 struct ReverseOptions {
@@ -35,6 +38,7 @@ struct ReverseOptions {
   bool packed = false;  ///< Give one row for each entry of `send_rows`, and combine nothing.
   Precision precision = Precision::wide;
   Output out = {};
+  Stream stream = {};
 };
 
 /// From `Group::route` or `Group::route_indices`. Applying one is a collective.

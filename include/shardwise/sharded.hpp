@@ -31,6 +31,7 @@ struct ShardOptions {
   std::vector<std::int64_t> block = {};
   /// The only rank that has the array. Without one, every rank has it.
   std::optional<int> root = {};
+  Stream stream = {};
 };
 
 struct FromLocalOptions {
@@ -48,14 +49,17 @@ struct ReshardOptions {
   std::vector<std::int64_t> block = {};
   std::optional<Mesh> mesh = {};
   Output out = {};  ///< For the new local part.
+  Stream stream = {};
 };
 
 struct OutOptions {
   Output out = {};
+  Stream stream = {};
 };
 
 struct ShardedSumOptions {
   SumMethod method = SumMethod::exact;
+  Stream stream = {};
 };
 
 class ReshardPlan;
@@ -95,13 +99,13 @@ class ShardedArray {
   /// Over all elements, as an array of no axes on every rank. The bits don't depend on the split.
   [[nodiscard]] Array sum(const ShardedSumOptions& options = {}) const;
   [[nodiscard]] Array mean(const ShardedSumOptions& options = {}) const;
-  [[nodiscard]] Array min() const;
-  [[nodiscard]] Array max() const;
+  [[nodiscard]] Array min(const StreamOptions& options = {}) const;
+  [[nodiscard]] Array max(const StreamOptions& options = {}) const;
   /// Over one axis. The other axes stay split as they are.
   [[nodiscard]] ShardedArray sum(int axis, const ShardedSumOptions& options = {}) const;
   [[nodiscard]] ShardedArray mean(int axis, const ShardedSumOptions& options = {}) const;
-  [[nodiscard]] ShardedArray min(int axis) const;
-  [[nodiscard]] ShardedArray max(int axis) const;
+  [[nodiscard]] ShardedArray min(int axis, const StreamOptions& options = {}) const;
+  [[nodiscard]] ShardedArray max(int axis, const StreamOptions& options = {}) const;
 
  private:
   friend struct detail::Sharding;

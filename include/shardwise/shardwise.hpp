@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shardwise/array.hpp"
+#include "shardwise/device.hpp"
 #include "shardwise/dtype.hpp"
 #include "shardwise/error.hpp"
 #include "shardwise/group.hpp"

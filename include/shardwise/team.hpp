@@ -24,11 +24,13 @@ class PerRank : public std::vector<Entry> {
 };
 
 /// Options as for Group (see options.hpp). `out` is empty or has one entry for each rank; for
-/// `reduce` and `gather`, the root's entry alone will do.
+/// `reduce` and `gather`, the root's entry alone will do. `stream` is empty or has one for each
+/// rank.
 struct TeamAllReduceOptions {
   Op op = Op::sum;
   Precision precision = Precision::wide;
   PerRank<Output> out = {};
+  PerRank<Stream> stream = {};
 };
 
 struct TeamReduceOptions {
@@ -36,6 +38,7 @@ struct TeamReduceOptions {
   int root = 0;
   Precision precision = Precision::wide;
   PerRank<Output> out = {};
+  PerRank<Stream> stream = {};
 };
 
 struct TeamScanOptions {
@@ -43,11 +46,13 @@ struct TeamScanOptions {
   bool exclusive = false;
   Precision precision = Precision::wide;
   PerRank<Output> out = {};
+  PerRank<Stream> stream = {};
 };
 
 struct TeamBroadcastOptions {
   int root = 0;
   PerRank<Output> out = {};
+  PerRank<Stream> stream = {};
 };
 
 struct TeamScatterOptions {
@@ -55,17 +60,20 @@ struct TeamScatterOptions {
   int root = 0;
   std::vector<std::int64_t> sizes = {};
   PerRank<Output> out = {};
+  PerRank<Stream> stream = {};
 };
 
 struct TeamGatherOptions {
   int axis = 0;
   int root = 0;
   PerRank<Output> out = {};
+  PerRank<Stream> stream = {};
 };
 
 struct TeamAllGatherOptions {
   int axis = 0;
   PerRank<Output> out = {};
+  PerRank<Stream> stream = {};
 };
 
 struct TeamReduceScatterOptions {
@@ -74,6 +82,7 @@ struct TeamReduceScatterOptions {
   std::vector<std::int64_t> sizes = {};
   Precision precision = Precision::wide;
   PerRank<Output> out = {};
+  PerRank<Stream> stream = {};
 };
 
 struct TeamAllToAllOptions {
@@ -81,16 +90,19 @@ struct TeamAllToAllOptions {
   int concat_axis = 0;
   std::vector<std::vector<std::int64_t>> sizes = {};  ///< sizes[s][r] goes from rank s to rank r.
   PerRank<Output> out = {};
+  PerRank<Stream> stream = {};
 };
 
 struct TeamSumOptions {
   std::optional<int> axis = 0;
   SumMethod method = SumMethod::exact;
   PerRank<Output> out = {};
+  PerRank<Stream> stream = {};
 };
 
 struct TeamSumByIndexOptions {
   PerRank<Output> out = {};
+  PerRank<Stream> stream = {};
 };
 
 /// Ranks on persistent threads. Each call takes one array for each rank, gives the bits that
@@ -103,9 +115,14 @@ class Team {
   using Inputs = PerRank<View>;
   using Results = std::vector<Array>;
 
+  /// For arrays in host memory.
   explicit Team(int size);
+  /// Rank r's arrays are on `devices[r]`. Several ranks may share a GPU. Throws ResourceError if
+  /// one can't be had.
+  explicit Team(const std::vector<Device>& devices);
 
   [[nodiscard]] int size() const noexcept;
+  [[nodiscard]] const std::vector<Device>& devices() const noexcept;
 
   Results all_reduce(const Inputs& xs, const TeamAllReduceOptions& options = {}) const;
   Array reduce(const Inputs& xs, const TeamReduceOptions& options = {}) const;

@@ -9,23 +9,11 @@
 #include <type_traits>
 #include <vector>
 
+#include "shardwise/device.hpp"
 #include "shardwise/dtype.hpp"
 #include "shardwise/shape.hpp"
 
 namespace shardwise {
-
-/// Where an array's memory is.
-struct Device {
-  enum class Kind : std::uint8_t { cpu, cuda };
-
-  Kind kind = Kind::cpu;
-  int index = 0;
-
-  friend constexpr bool operator==(const Device&, const Device&) = default;
-};
-
-/// "cpu", or for example "cuda:1".
-[[nodiscard]] std::string to_string(Device device);
 
 /// A vector, span, std::array or the like.
 template <class R>

@@ -41,6 +41,8 @@ class [[nodiscard]] Work {
 
 /// What `Group::start()` returns: each call of Group, returning a Work. Collectives match in the
 /// order started, blocking or not. Messages go their own way and hold up no collective.
+///
+/// A collective on GPU arrays is made at once, on the caller's thread.
 class Starter {
  public:
   Work all_reduce(const Input& x, const AllReduceOptions& options = {}) const;

@@ -29,6 +29,10 @@ std::vector<Story> group_alike(const std::vector<std::string>& texts) {
   return stories;
 }
 
+std::string name_with_place(const View& view) {
+  return cat(view, is_gpu(view.device()) ? " on a GPU" : "");
+}
+
 // A refusal's text is the call's name, a line break, and the reason.
 std::string tell_refusal(const Story& story) {
   const std::size_t cut = story.text.find('\n');
@@ -67,7 +71,7 @@ std::string Signature::describe() const {
     const auto& [kind, name, data, value] = fields_[i];
     if (i > 0) text += ", ";
     if (name != nullptr) text += cat(name, "=");
-    if (kind == Field::Kind::array) text += to_string(*static_cast<const View*>(data));
+    if (kind == Field::Kind::array) text += name_with_place(*static_cast<const View*>(data));
     if (kind == Field::Kind::numbers)
       text += cat(std::span(static_cast<const std::int64_t*>(data), value));
     if (kind == Field::Kind::text) text.append(static_cast<const char*>(data), value);
@@ -82,6 +86,7 @@ Call::Call(Gate& gate, Workspace& workspace, const CallName& name)
       size(gate.transport().facts.size),
       space(workspace),
       expect(name),
+      place(gate.gpu),
       gate_(gate),
       transport_(gate.transport()),
       waiter_(transport_, transport::Lane::collective, name.text),
@@ -117,23 +122,40 @@ void Call::end_trace() noexcept {
 
 const View& Call::apart_from(const View& out, const View& x) {
   if (!may_overlap(out, x)) return x;
-  space.input_copy = View(space.input_memory.get(x.nbytes()), x.dtype(), x.shape());
-  kernels::copy(Region(space.input_copy), Region(x));
+  space.input_copy =
+      View(place.scratch(space.input_memory, x.nbytes()), x.dtype(), x.shape(), x.device());
+  place.copy(Region(space.input_copy), Region(x));
   return space.input_copy;
 }
 
-Array Call::result(const Output& out, DType dtype, const Shape& shape) {
-  if (!out) return Array::empty(shape, dtype);
-  require_fit(out, dtype, shape);
-  return out;
+transport::GpuLink& Call::hand_over_to_gpus() {
+  transport_.complete({}, {}, waiter_);
+  if (!gate_.gpu_link) {
+    gate_.gpu_link = transport::cuda_part().connect(transport_, place.device(), waiter_);
+    gate_.gpu = place.device();
+  }
+  return *gate_.gpu_link;
 }
 
-void Call::complete_uncounted() {
+void Call::complete_on_gpu() {
+  transport::GpuLink& link = hand_over_to_gpus();
+  for (const transport::Copy& copy : space.copies) place.copy(copy.into, copy.data);
+  link.complete(*place.gpu(), space.sends, space.recvs, waiter_);
+}
+
+void Call::fold_on_gpu(const transport::Fold& fold) {
+  vote();
+  guard([&] { hand_over_to_gpus().fold(*place.gpu(), fold, waiter_); });
+}
+
+void Call::swap_counts(transport::Note note) {
   transport::Traffic& traffic = transport_.traffic(transport::Lane::collective);
   const std::array counters = {&traffic.sent, &traffic.received, &traffic.staged, &traffic.direct};
   std::array<std::int64_t, counters.size()> before{};
   std::ranges::transform(counters, before.begin(), &transport::Counter::get);
-  complete();
+  vote_and_send(note, space.sends);
+  guard([&] { transport_.complete(space.recvs, space.copies, waiter_); });
+  clear_round();
   for (std::size_t i = 0; i < counters.size(); ++i) *counters[i] += before[i] - counters[i]->get();
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "collectives/gate.hpp"
+#include "collectives/place.hpp"
 #include "core/checks.hpp"
 #include "core/digest.hpp"
 #include "memory/pages.hpp"
@@ -50,9 +51,11 @@ class Signature {
  public:
   explicit Signature(const CallName& name) : name_(name.text), digest_(name.digest) {}
 
-  /// The dtype and shape, but for the extent on `free_axis`. These keep the argument's address.
+  /// The dtype, kind of device and shape, but for the extent on `free_axis`. These keep the
+  /// argument's address.
   void array(const View& view, int free_axis = -1) {
     digest_ << view.dtype() << view.ndim();
+    if (is_gpu(view.device())) digest_ << view.device().kind;
     for (int axis = 0; axis < view.ndim(); ++axis) {
       digest_ << (axis == free_axis ? -1 : view.shape()[axis]);
     }
@@ -108,6 +111,13 @@ class Call {
   const int rank, size;
   Workspace& space;
   Signature expect;
+  Place place;
+
+  /// Names the stream of a call on GPU arrays.
+  Call& on(Stream stream) {
+    place.stream = stream;
+    return *this;
+  }
 
   /// Runs `body(*this)`, and turns what it throws into the error that all ranks raise.
   template <class Body>
@@ -129,8 +139,6 @@ class Call {
 
   /// `x`, or a copy of it if `out` may overlap it.
   const View& apart_from(const View& out, const View& x);
-  /// `out` if there is one, which must fit; else a new array.
-  static Array result(const Output& out, DType dtype, const Shape& shape);
 
   void send(int to, const Region& data) { space.sends.emplace_back(to, data); }
   void recv(int from, const Region& into) { space.recvs.emplace_back(from, into); }
@@ -139,8 +147,7 @@ class Call {
   /// Returns if all ranks agree, else throws. If all ranks see a reason in the notes, they may
   /// vote again in place of completing; the sends then set out again.
   void vote(transport::Note note = {}) {
-    require_agreement(
-        guard([&] { return transport_.agree(expect.ballot(), note, space.sends, waiter_); }));
+    vote_and_send(note, place.gpu() != nullptr ? std::span<transport::Send>() : space.sends);
   }
   template <class T>
   void vote_with(const T& note) {
@@ -155,15 +162,24 @@ class Call {
     return value;
   }
 
-  /// Moves the data, and clears the lists for another round.
+  /// Moves the data, and clears the lists for another round. On a GPU the notes are then gone.
   void complete() {
-    guard([&] { transport_.complete(space.recvs, space.copies, waiter_); });
+    guard([&] {
+      place.gpu() != nullptr ? complete_on_gpu()
+                             : transport_.complete(space.recvs, space.copies, waiter_);
+    });
     clear_round();
   }
-  /// Likewise, for counts and the like, which `stats` leaves out.
-  void complete_uncounted();
+  /// Ends a round that had only notes, which stay.
+  void conclude() {
+    guard([&] { transport_.complete({}, {}, waiter_); });
+  }
+  /// Votes and completes a round of counts or the like: it is in host memory, and `stats` leaves it
+  /// out.
+  void swap_counts(transport::Note note = {});
   /// Votes and reduces.
   void fold(const transport::Fold& fold) {
+    if (place.gpu() != nullptr) return fold_on_gpu(fold);
     require_agreement(guard([&] { return transport_.fold(expect.ballot(), fold, waiter_); }));
   }
   void clear_round() {
@@ -191,6 +207,15 @@ class Call {
       fail();
     }
   }
+
+  void vote_and_send(transport::Note note, std::span<const transport::Send> sends) {
+    require_agreement(
+        guard([&] { return transport_.agree(expect.ballot(), note, sends, waiter_); }));
+  }
+  /// Ends the vote's round, and connects the GPUs if that hasn't been done.
+  transport::GpuLink& hand_over_to_gpus();
+  void complete_on_gpu();
+  void fold_on_gpu(const transport::Fold& fold);
 
   void require_agreement(transport::Verdict verdict) {
     if (verdict != transport::Verdict::agreed) explain(verdict, {});

@@ -56,21 +56,21 @@ inline std::span<const Range> split_extent(Call& call, std::int64_t extent,
 /// rank, each note starts with a claim: a digest of its rank's `out`, or 0 if there is none.
 using Claim = std::uint64_t;
 
-inline Claim claim_for(DType dtype, const Shape& shape) {
-  return (Digest() << dtype << shape).value();
+inline Claim claim_for(const Call& call, DType dtype, const Shape& shape) {
+  return (Digest() << dtype << shape << call.place.device().kind).value();
 }
 
-inline Claim claim_of(const Output& out) {
+inline Claim claim_of(Call& call, const Output& out) {
   if (!out) return 0;
-  require_writable(out);
-  return claim_for(out.dtype(), out.shape());
+  call.place.write(out);
+  return claim_for(call, out.dtype(), out.shape());
 }
 
 template <class ShapeOf>
 void check_claims(Call& call, DType dtype, ShapeOf shape_of) {
   each_peer(call, [&](int peer) {
     const auto claim = call.note_as<Claim>(peer);
-    if (claim != 0 && claim != claim_for(dtype, shape_of(peer))) call.vote();
+    if (claim != 0 && claim != claim_for(call, dtype, shape_of(peer))) call.vote();
   });
 }
 
@@ -79,7 +79,7 @@ void check_claims(Call& call, DType dtype, ShapeOf shape_of) {
 template <class ShapeOf>
 Array claimed_result(Call& call, const Output& out, DType dtype, ShapeOf shape_of) {
   // A rank whose own claim is false throws here, and so refuses in the vote that the others repeat.
-  Array result = Call::result(out, dtype, shape_of(call.rank));
+  Array result = call.place.result(out, dtype, shape_of(call.rank));
   check_claims(call, dtype, shape_of);
   return result;
 }

@@ -15,6 +15,7 @@ struct RootNote {
     std::int8_t axis = 0;  // As given: off the root it can't be checked before the vote.
     bool labelled : 1 = false;
     bool has_sizes : 1 = false;
+    bool on_gpu : 1 = false;
   } head;
   std::array<std::int64_t, max_ndim> extents;
 
@@ -23,6 +24,7 @@ struct RootNote {
     head.code = x.dtype().code();
     head.ndim = static_cast<std::uint8_t>(x.ndim());
     head.labelled = !x.dtype().label().empty();
+    head.on_gpu = is_gpu(x.device());
     for (int axis = 0; axis < x.ndim(); ++axis) extents[axis] = x.shape()[axis];
   }
 
@@ -34,7 +36,7 @@ struct RootNote {
 bool expect_root(Call& call, const View& x, int root) {
   require_rank(root, call.size, "root");
   call.expect.number("root", root);
-  if (call.rank == root) require_array(x, "x");
+  if (call.rank == root) call.place.read(x, "x");
   return call.rank == root;
 }
 
@@ -51,6 +53,9 @@ Announced vote_and_learn(Call& call, RootNote& note, const View& x, int root) {
     layout.dtype = DType::opaque(head.itemsize, labels[root]);
     call.vote(note.bytes());
   }
+  call.place.follow(head.on_gpu, x);
+  // Any rank may have found only now that it can't use a GPU.
+  if (head.on_gpu) call.vote(note.bytes());
   return layout;
 }
 
@@ -73,8 +78,7 @@ std::span<const Range> learn_sizes(Call& call, std::int64_t extent, const Scatte
   for (const Range part : split_extent(call, extent, options.sizes)) sizes.push_back(part.size());
   const Region data(sizes.data(), std::ssize(sizes) * 8);
   call.rank == options.root ? call.send(transport::everyone, data) : call.recv(options.root, data);
-  call.vote();
-  call.complete_uncounted();
+  call.swap_counts();
   if (!options.sizes.empty() && options.sizes != sizes) {
     reject("sizes ", options.sizes, " differ from the root's ", sizes);
   }
@@ -87,14 +91,14 @@ Announced learn_from_root(Call& call, const View& x, int root) {
   expect_root(call, x, root);
   RootNote note;
   const Announced layout = vote_and_learn(call, note, x, root);
-  call.complete();
+  call.conclude();
   return layout;
 }
 
 Array broadcast(Call& call, const View& x, const BroadcastOptions& options) {
   const bool is_root = expect_root(call, x, options.root);
   RootNote note;
-  note.head.claim = claim_of(options.out);
+  note.head.claim = claim_of(call, options.out);
   const bool in_place = is_root && same_elements(x, options.out);
   const Region data = is_root ? Region(in_place ? x : call.apart_from(options.out, x)) : Region();
   if (is_root) call.send(transport::everyone, data);
@@ -111,7 +115,7 @@ Array broadcast(Call& call, const View& x, const BroadcastOptions& options) {
 Array scatter(Call& call, const View& x, const ScatterOptions& options) {
   const bool is_root = expect_root(call, x, options.root);
   RootNote note;
-  note.head.claim = claim_of(options.out);
+  note.head.claim = claim_of(call, options.out);
   note.head.axis = static_cast<std::int8_t>(std::clamp(options.axis, -100, 100));
   note.head.has_sizes = !options.sizes.empty();
   const View& in = is_root ? call.apart_from(options.out, x) : x;

@@ -21,7 +21,9 @@ void Gate::require_background() const {
 }
 
 void Gate::release() noexcept {
-  if (!released_.test_and_set()) transport_->release();
+  if (released_.test_and_set()) return;
+  gpu_link.reset();
+  transport_->release();
 }
 
 void Gate::shut() noexcept {

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "core/system.hpp"
-#include "transport/transport.hpp"
+#include "transport/gpu.hpp"
 
 namespace shardwise::detail {
 
@@ -23,6 +23,11 @@ class Gate {
   void require_own_process() const {
     if (!in_own_process()) reject_forked();
   }
+
+  /// The GPU that this rank uses in the group, and its link, from the first call on one. They
+  /// belong to the collective lane.
+  std::optional<Device> gpu;
+  std::unique_ptr<transport::GpuLink> gpu_link;
 
   /// Before a call is handed to a library thread. Throws ArgumentError if it can't be.
   void require_background() const;

@@ -46,14 +46,18 @@ void Group::set_timeout(double seconds) const {
 }
 
 // The name is a constant, so that its digest is worked out at compile time.
-#define SHARDWISE_COLLECTIVE(name, Options)                                                    \
-  Array Group::name(const View& x, const Options& options) const {                             \
-    static constexpr CallName call_name = #name;                                               \
-    return state_->run(call_name, [&](Call& call) { return detail::name(call, x, options); }); \
-  }                                                                                            \
-  Work Starter::name(const Input& x, const Options& options) const {                           \
-    const auto body = [x, options](Call& call) { return detail::name(call, x, options); };     \
-    return detail::Access::make_work(group_, group_->start(#name, body));                      \
+#define SHARDWISE_COLLECTIVE(name, Options)                                                        \
+  Array Group::name(const View& x, const Options& options) const {                                 \
+    static constexpr CallName call_name = #name;                                                   \
+    return state_->run(                                                                            \
+        call_name, [&](Call& call) { return detail::name(call.on(options.stream), x, options); }); \
+  }                                                                                                \
+  Work Starter::name(const Input& x, const Options& options) const {                               \
+    const auto body = [x, options](Call& call) {                                                   \
+      return detail::name(call.on(options.stream), x, options);                                    \
+    };                                                                                             \
+    return detail::Access::make_work(                                                              \
+        group_, group_->start(#name, body, detail::any_on_gpu(x, options.out)));                   \
   }
 
 SHARDWISE_COLLECTIVE(all_reduce, AllReduceOptions)
@@ -76,31 +80,32 @@ Work Starter::barrier() const {
 }
 
 void Group::send(const View& x, int to, const SendOptions& options) const {
-  state_->messenger.run({"send", options.tag, &x, to});
+  state_->messenger.run({"send", options.tag, options.stream, &x, to});
 }
 
 Array Group::recv(int source, const RecvOptions& options) const {
-  return state_->messenger.run({"recv", options.tag, nullptr, 0, &options, source});
+  return state_->messenger.run({"recv", options.tag, options.stream, nullptr, 0, &options, source});
 }
 
 Array Group::sendrecv(const View& x, int to, int source, const RecvOptions& options) const {
-  return state_->messenger.run({"sendrecv", options.tag, &x, to, &options, source});
+  return state_->messenger.run({"sendrecv", options.tag, options.stream, &x, to, &options, source});
 }
 
 Work Starter::send(const Input& x, int to, const SendOptions& options) const {
   return detail::Access::make_work(
-      group_, group_->messenger.start({"send", options.tag, &x, to}, x.owner()));
+      group_, group_->messenger.start({"send", options.tag, options.stream, &x, to}, x.owner()));
 }
 
 Work Starter::recv(int source, const RecvOptions& options) const {
   return detail::Access::make_work(
-      group_, group_->messenger.start({"recv", options.tag, nullptr, 0, &options, source}, {}));
+      group_, group_->messenger.start(
+                  {"recv", options.tag, options.stream, nullptr, 0, &options, source}, {}));
 }
 
 Work Starter::sendrecv(const Input& x, int to, int source, const RecvOptions& options) const {
   return detail::Access::make_work(
-      group_,
-      group_->messenger.start({"sendrecv", options.tag, &x, to, &options, source}, x.owner()));
+      group_, group_->messenger.start(
+                  {"sendrecv", options.tag, options.stream, &x, to, &options, source}, x.owner()));
 }
 
 std::optional<Group> Group::split(std::optional<int> color, int key) const {

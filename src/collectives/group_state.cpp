@@ -2,7 +2,25 @@
 
 namespace shardwise::detail {
 
-std::shared_ptr<Task> GroupState::start(const CallName& name, std::function<Array(Call&)> body) {
+std::shared_ptr<Task> GroupState::run_as_task(const CallName& name,
+                                              std::function<Array(Call&)> body) {
+  struct Finished final : Task {
+    std::function<Array(Call&)> body;  // It holds the call's arrays.
+  };
+  gate.require_own_process();
+  const auto task = std::make_shared<Finished>();
+  task->body = std::move(body);
+  try {
+    task->finish(run(name, std::ref(task->body)), nullptr);
+  } catch (const Error&) {
+    task->finish({}, std::current_exception());
+  }
+  return task;
+}
+
+std::shared_ptr<Task> GroupState::start(const CallName& name, std::function<Array(Call&)> body,
+                                        bool on_gpu) {
+  if (on_gpu) return run_as_task(name, std::move(body));
   gate.require_background();
   try {
     return worker_.submit([this, name, body = std::move(body)] { return run_now(name, body); });

@@ -23,8 +23,10 @@ class GroupState {
     return run_now(name, body);
   }
 
-  /// Runs it on the group's worker thread.
-  std::shared_ptr<Task> start(const CallName& name, std::function<Array(Call&)> body);
+  /// Runs it on the group's worker thread. A call on GPU arrays is made here and now instead, so
+  /// that it takes its place on the stream, and among other groups' calls, in the program's order.
+  std::shared_ptr<Task> start(const CallName& name, std::function<Array(Call&)> body,
+                              bool on_gpu = false);
 
   /// Blocks until a task of this group is done. An interrupt closes the group and goes on.
   void await(Task& task);
@@ -38,12 +40,18 @@ class GroupState {
     return Call(gate, workspace_, name).run(body);
   }
 
+  std::shared_ptr<Task> run_as_task(const CallName& name, std::function<Array(Call&)> body);
   void drain();
   void close_for_current_exception() noexcept;
 
   Workspace workspace_;
   Worker worker_;
 };
+
+template <class... Views>
+bool any_on_gpu(const Views&... views) {
+  return (is_gpu(views.device()) || ...);
+}
 
 struct Access {
   static Group make_group(std::unique_ptr<transport::Transport> transport);

@@ -36,7 +36,7 @@ void receive_parts(Call& call, const View& result, int axis, const Region& own,
 
 // To `root`, or to everyone.
 Array gather_to(Call& call, const View& x, int given_axis, int root, const Output& given_out) {
-  require_array(x, "x");
+  call.place.read(x, "x");
   const int axis = require_axis(given_axis, x.shape());
   call.expect.array(x, axis);
   call.expect.number("axis", axis);
@@ -44,7 +44,7 @@ Array gather_to(Call& call, const View& x, int given_axis, int root, const Outpu
   const bool receives = root == transport::everyone || root == call.rank;
   static const Output none;
   const Output& out = receives ? given_out : none;
-  const ExtentNote note{claim_of(out), x.shape()[axis]};
+  const ExtentNote note{claim_of(call, out), x.shape()[axis]};
   const Region data(call.apart_from(out, x));
   if (root != call.rank) call.send(root, data);
   call.vote_with(note);
@@ -72,8 +72,7 @@ void swap_sizes(Call& call, std::span<const Range> parts) {
     call.send(peer, Region(&sizes_out[peer], 8));
     call.recv(peer, Region(&sizes_in[peer], 8));
   });
-  call.vote();
-  call.complete_uncounted();
+  call.swap_counts();
 }
 
 }  // namespace
@@ -88,7 +87,7 @@ Array gather(Call& call, const View& x, const GatherOptions& options) {
 }
 
 Array all_to_all(Call& call, const View& x, const AllToAllOptions& options) {
-  require_array(x, "x");
+  call.place.read(x, "x");
   const int split = require_axis(options.split_axis, x.shape(), "split_axis");
   const int concat = require_axis(options.concat_axis, x.shape(), "concat_axis");
   const auto parts = split_extent(call, x.shape()[split], options.sizes);
@@ -97,7 +96,7 @@ Array all_to_all(Call& call, const View& x, const AllToAllOptions& options) {
   call.expect.number("split_axis", split);
   call.expect.number("concat_axis", concat);
   if (uneven && split != concat) call.expect.numbers("sizes", options.sizes);
-  const ExtentNote note{claim_of(options.out),
+  const ExtentNote note{claim_of(call, options.out),
                         uneven && split == concat ? own_sizes : x.shape()[concat]};
   const View& in = call.apart_from(options.out, x);
   const auto send_parts = [&] {
@@ -124,7 +123,7 @@ Array all_to_all(Call& call, const View& x, const AllToAllOptions& options) {
     return shape;
   };
   if (swapped) swap_sizes(call, parts);
-  Array result = swapped ? Call::result(options.out, x.dtype(), shape_of(call.rank))
+  Array result = swapped ? call.place.result(options.out, x.dtype(), shape_of(call.rank))
                          : claimed_result(call, options.out, x.dtype(), shape_of);
   if (swapped) {
     send_parts();

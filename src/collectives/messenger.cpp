@@ -1,5 +1,7 @@
 #include "collectives/messenger.hpp"
 
+#include "collectives/detour.hpp"
+#include "collectives/place.hpp"
 #include "core/checks.hpp"
 #include "core/overlap.hpp"
 #include "transport/waiter.hpp"
@@ -56,6 +58,7 @@ struct Messenger::Started final : Task {
 
   Messenger& messenger;
   const char* call;
+  std::optional<Detour> detour;
   Input x;
   RecvOptions options;
   Transfer transfer;
@@ -63,6 +66,11 @@ struct Messenger::Started final : Task {
 
   void end(Array result, std::exception_ptr error) {
     traced.reset();
+    try {
+      if (detour && !error) result = detour->arrive(result);
+    } catch (const Error&) {
+      error = std::current_exception();
+    }
     finish(std::move(result), std::move(error));
   }
 };
@@ -99,11 +107,14 @@ void Messenger::check(const Errand& errand) const {
   const auto& facts = gate_.transport().facts;
   try {
     if (errand.tag < 0) reject("tag ", errand.tag, " is negative");
+    const std::optional<Device> unbound;
+    Place place(unbound);
+    place.stream = errand.stream;
     if (errand.x != nullptr) {
-      require_array(*errand.x, "x");
+      place.read(*errand.x, "x");
       require_rank(errand.to, facts.size, "destination");
     }
-    if (errand.options != nullptr && errand.options->out) require_writable(errand.options->out);
+    if (errand.options != nullptr && errand.options->out) place.write(errand.options->out);
     if (errand.source != any_source) require_rank(errand.source, facts.size, "source");
   } catch (const ArgumentError& error) {
     reject(errand.call, " on rank ", facts.rank, ": ", error.what());
@@ -152,9 +163,25 @@ void Messenger::await(const char* call, const Transfer* transfer) {
   }
 }
 
+template <class Step>
+auto Messenger::guard(Step step) {
+  try {
+    return step();
+  } catch (...) {
+    std::rethrow_exception(fail());
+  }
+}
+
 Array Messenger::run(const Errand& errand) {
   const Gate::Pass pass(gate_, Lane::message);
   check(errand);
+  if (!Detour::is_needed(errand)) return exchange(errand);
+  std::optional<Detour> detour;
+  const Array received = exchange(guard([&] { return detour.emplace(errand).errand; }));
+  return guard([&] { return detour->arrive(received); });
+}
+
+Array Messenger::exchange(const Errand& errand) {
   Transfer transfer;
   transfer.options = errand.options;
   const TracedTransfer traced(gate_.transport(), errand.call, transfer);
@@ -177,7 +204,7 @@ Array Messenger::run(const Errand& errand) {
   return transfer.result;
 }
 
-std::shared_ptr<Task> Messenger::start(const Errand& errand, std::shared_ptr<const void> owner) {
+std::shared_ptr<Task> Messenger::start(Errand errand, std::shared_ptr<const void> owner) {
   gate_.require_background();
   auto started = std::make_shared<Started>(*this, errand.call);
   try {
@@ -185,6 +212,7 @@ std::shared_ptr<Task> Messenger::start(const Errand& errand, std::shared_ptr<con
     check(errand);
     started->traced.emplace(gate_.transport(), errand.call, started->transfer).blocks = false;
     try {
+      if (Detour::is_needed(errand)) errand = started->detour.emplace(errand).errand;
       if (errand.x != nullptr) started->x = Input(*errand.x, std::move(owner));
       if (overwrites_input(errand)) started->x = Array::copy_of(*errand.x);
       if (errand.options != nullptr)

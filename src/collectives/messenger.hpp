@@ -15,6 +15,7 @@ namespace shardwise::detail {
 struct Errand {
   const char* call;
   int tag;
+  Stream stream;
   const View* x = nullptr;
   int to = 0;
   const RecvOptions* options = nullptr;
@@ -28,7 +29,7 @@ class Messenger {
 
   Array run(const Errand& errand);
   /// `owner` keeps the errand's `x` alive.
-  std::shared_ptr<Task> start(const Errand& errand, std::shared_ptr<const void> owner);
+  std::shared_ptr<Task> start(Errand errand, std::shared_ptr<const void> owner);
   /// Once the gate is shut: ends the thread that serves started calls.
   void stop();
 
@@ -37,10 +38,14 @@ class Messenger {
   struct Watch;
 
   void check(const Errand& errand) const;
+  Array exchange(const Errand& errand);
   void post(const Errand& errand, const View* x, Transfer& transfer);
   void await(const char* call, const Transfer* transfer);
   void sweep();
   std::exception_ptr fail();
+  /// Closes the group if the step throws.
+  template <class Step>
+  auto guard(Step step);
   void serve();
 
   Gate& gate_;

@@ -11,14 +11,15 @@ using detail::Call;
 Array apply_to_one(Call& call, const detail::RoutePlan& plan, const View& x,
                    const ApplyOptions& options) {
   Array result;
-  apply_route(call, plan, {&x, 1}, {&options.out, 1}, options.packed, {&result, 1});
+  apply_route(call.on(options.stream), plan, {&x, 1}, {&options.out, 1}, options.packed,
+              {&result, 1});
   return result;
 }
 
 std::vector<Array> apply_to_many(Call& call, const detail::RoutePlan& plan,
                                  std::span<const View> fields, const ApplyManyOptions& options) {
   std::vector<Array> results(fields.size());
-  apply_route(call, plan, fields, options.out, options.packed, results);
+  apply_route(call.on(options.stream), plan, fields, options.out, options.packed, results);
   return results;
 }
 
@@ -71,16 +72,17 @@ Work Route::Starter::operator()(const Input& x, const ApplyOptions& options) con
   const auto body = [plan = plan_, x, options](Call& call) {
     return apply_to_one(call, *plan, x, options);
   };
-  return detail::Access::make_work(group_, group_->start(apply_name, body));
+  return detail::Access::make_work(group_, group_->start(apply_name, body, detail::any_on_gpu(x)));
 }
 
 Work Route::Starter::apply(std::vector<Input> fields, const ApplyManyOptions& options) const {
   const auto results = std::make_shared<std::vector<Array>>();
+  const bool on_gpu = !fields.empty() && detail::any_on_gpu(fields[0]);
   const auto body = [plan = plan_, fields = std::move(fields), options, results](Call& call) {
     *results = apply_to_many(call, *plan, std::vector<View>(fields.begin(), fields.end()), options);
     return results->empty() ? Array() : results->front();
   };
-  const auto task = group_->start(apply_name, body);
+  const auto task = group_->start(apply_name, body, on_gpu);
   task->several = results;
   return detail::Access::make_work(group_, task);
 }
@@ -89,7 +91,8 @@ Work Route::Starter::reverse(const Input& y, const ReverseOptions& options) cons
   const auto body = [plan = plan_, y, options](Call& call) {
     return reverse_route(call, *plan, y, options);
   };
-  return detail::Access::make_work(group_, group_->start(reverse_name, body));
+  return detail::Access::make_work(group_,
+                                   group_->start(reverse_name, body, detail::any_on_gpu(y)));
 }
 
 std::int64_t Route::rows() const noexcept { return plan_->rows; }

@@ -11,23 +11,25 @@ namespace {
 constexpr std::int64_t returning_bytes = std::int64_t{4} << 20;
 
 void expect_rows(Call& call, const View& x, const char* name, std::int64_t rows) {
-  require_array(x, name);
+  call.place.read(x, name);
   if (x.ndim() == 0 || x.shape()[0] != rows) {
     reject(name, " has shape ", x.shape(), ", but the route takes ", rows, " rows from this rank");
   }
   call.expect.array(x, 0);
 }
 
-Array result_of_rows(const Output& out, const View& like, std::int64_t rows) {
-  if (out) require_writable(out);
-  return Call::result(out, like.dtype(), with_extent(like.shape(), 0, rows));
+Array result_of_rows(Call& call, const Output& out, const View& like, std::int64_t rows) {
+  if (out) call.place.write(out);
+  return call.place.result(out, like.dtype(), with_extent(like.shape(), 0, rows));
 }
 
 // The rows of `x` that go to a rank, or come back from it.
-Region rows_for(const RoutePlan& plan, const View& x, int peer, bool packed) {
+Region rows_for(const Call& call, const RoutePlan& plan, const View& x, int peer, bool packed) {
   const Range entries = plan.sent[peer];
-  return packed ? Region(x, 0, entries)
-                : Region(x, plan.send_rows.subspan(entries.begin, entries.size()));
+  if (packed) return {x, 0, entries};
+  kernels::Queue* const gpu = call.place.gpu();
+  const std::int64_t* const rows = gpu != nullptr ? plan.send_rows_on(*gpu) : plan.send_rows.data();
+  return {x, std::span(rows + entries.begin, entries.size())};
 }
 
 // Fields that an output overlaps are copied, one after another, into the scratch memory.
@@ -40,29 +42,28 @@ std::span<const View> apart_from_results(Call& call, std::span<const View> field
   std::int64_t bytes = 0;
   for (const View& field : fields) bytes += is_overlapped(field) ? round_up(field.nbytes(), 64) : 0;
   if (bytes == 0) return fields;
-  std::byte* at = call.space.input_memory.get(bytes);
+  std::byte* at = call.place.scratch(call.space.input_memory, bytes);
   call.space.views.assign(fields.begin(), fields.end());
   for (View& field : call.space.views) {
     if (!is_overlapped(field)) continue;
-    kernels::copy(Region(at, field.nbytes()), Region(field));
+    call.place.copy(Region(at, field.nbytes()), Region(field));
     field = View(at, field.dtype(), field.shape());
     at += round_up(field.nbytes(), 64);
   }
   return call.space.views;
 }
 
+bool sends_each_row_once(const RoutePlan& plan) {
+  return !plan.may_repeat && std::ssize(plan.send_rows) == plan.rows;
+}
+
 void fill_unsent(const RoutePlan& plan, const View& result, Op op) {
-  if (!plan.may_repeat && std::ssize(plan.send_rows) == plan.rows) return;
+  if (sends_each_row_once(plan)) return;
   const auto& copies = plan.copies();
   for (std::int64_t row = 0; row < plan.rows; ++row) {
     const std::int64_t first = row;
     while (row < plan.rows && copies[row] == 0) ++row;
-    if (row == first) continue;
-    const Region unsent(result, 0, {first, row});
-    constexpr std::byte zero{};
-    result.dtype().code() == DType::Code::opaque
-        ? kernels::fill(unsent, &zero, 1)
-        : kernels::fill_identity(unsent, result.dtype(), op);
+    if (row > first) kernels::fill_identity(Region(result, 0, {first, row}), result.dtype(), op);
   }
 }
 
@@ -159,6 +160,33 @@ void combine_back(Call& call, const RoutePlan& plan, const View& y,
   returns.finish(buffer);
 }
 
+// Lists the round that sends each row of `y` back, and votes.
+void send_back(Call& call, const RoutePlan& plan, const View& y, const View& into, bool packed) {
+  each_peer(call, [&](int peer) {
+    call.send(peer, Region(y, 0, plan.received[peer]));
+    call.recv(peer, rows_for(call, plan, into, peer, packed));
+  });
+  call.copy(rows_for(call, plan, into, call.rank, packed), Region(y, 0, plan.received[call.rank]));
+  call.vote();
+}
+
+// All rows come back at once, and one kernel folds them.
+void combine_back_on_gpu(Call& call, const RoutePlan& plan, const View& y,
+                         const kernels::Reduction& reduction, const View& result) {
+  kernels::Queue& gpu = *call.place.gpu();
+  const Shape shape = with_extent(y.shape(), 0, std::ssize(plan.send_rows));
+  std::byte* const returned = gpu.scratch(require_bytes(shape, y.dtype()));
+  send_back(call, plan, y, View(returned, y.dtype(), shape), true);
+  call.complete();
+  if (result.nbytes() == 0) return;
+  std::byte* const room = gpu.room_for(Region(result));
+  gpu.fill_identity(Region(room, result.nbytes()), y.dtype(), reduction.op);
+  const auto [begins, entries] = plan.sources_on(gpu);
+  gpu.fold_rows(reduction,
+                {begins, entries, returned, room, plan.rows, result.nbytes() / plan.rows});
+  gpu.settle(Region(result), room);
+}
+
 }  // namespace
 
 void apply_route(Call& call, const RoutePlan& plan, std::span<const View> fields,
@@ -169,7 +197,8 @@ void apply_route(Call& call, const RoutePlan& plan, std::span<const View> fields
   for (std::size_t i = 0; i < fields.size(); ++i) {
     expect_rows(call, fields[i], fields.size() == 1 ? "x" : "a field",
                 packed ? std::ssize(plan.send_rows) : plan.rows);
-    results[i] = result_of_rows(outs.empty() ? Output() : outs[i], fields[i], plan.rows_received);
+    results[i] =
+        result_of_rows(call, outs.empty() ? Output() : outs[i], fields[i], plan.rows_received);
     for (std::size_t earlier = 0; earlier < i; ++earlier) {
       if (overlaps(results[i], results[earlier])) reject("outs ", earlier, " and ", i, " overlap");
     }
@@ -178,13 +207,13 @@ void apply_route(Call& call, const RoutePlan& plan, std::span<const View> fields
   fields = apart_from_results(call, fields, results);
   each_peer(call, [&](int peer) {
     for (std::size_t i = 0; i < fields.size(); ++i) {
-      call.send(peer, rows_for(plan, fields[i], peer, packed));
+      call.send(peer, rows_for(call, plan, fields[i], peer, packed));
       call.recv(peer, Region(results[i], 0, plan.received[peer]));
     }
   });
   for (std::size_t i = 0; i < fields.size(); ++i) {
     call.copy(Region(results[i], 0, plan.received[call.rank]),
-              rows_for(plan, fields[i], call.rank, packed));
+              rows_for(call, plan, fields[i], call.rank, packed));
   }
   call.vote();
   call.complete();
@@ -192,7 +221,7 @@ void apply_route(Call& call, const RoutePlan& plan, std::span<const View> fields
 
 Array reverse_route(Call& call, const RoutePlan& plan, const View& y,
                     const ReverseOptions& options) {
-  expect_rows(call, y, "y", plan.rows_received);
+  expect_rows(call.on(options.stream), y, "y", plan.rows_received);
   call.expect.number("plan", plan.id);
   const kernels::Reduction reduction{y.dtype(), options.op, options.precision};
   // Records can go back too, as long as nothing needs combining.
@@ -201,21 +230,20 @@ Array reverse_route(Call& call, const RoutePlan& plan, const View& y,
   if (!only_moves) call.expect.reduction(reduction);
   if (options.packed) call.expect.text("packed");
   Array result =
-      result_of_rows(options.out, y, options.packed ? std::ssize(plan.send_rows) : plan.rows);
+      result_of_rows(call, options.out, y, options.packed ? std::ssize(plan.send_rows) : plan.rows);
   const View& in = call.apart_from(result, y);
+  const bool on_gpu = call.place.gpu() != nullptr;
   if (!only_moves && (plan.may_repeat || options.op == Op::mean)) {
-    combine_back(call, plan, in, reduction, result);
+    (on_gpu ? combine_back_on_gpu : combine_back)(call, plan, in, reduction, result);
   } else {
-    each_peer(call, [&](int peer) {
-      call.send(peer, Region(in, 0, plan.received[peer]));
-      call.recv(peer, rows_for(plan, result, peer, options.packed));
-    });
-    call.copy(rows_for(plan, result, call.rank, options.packed),
-              Region(in, 0, plan.received[call.rank]));
-    call.vote();
+    send_back(call, plan, in, result, options.packed);
+    // A GPU fills all rows sooner than it would be told which were not sent.
+    if (on_gpu && !options.packed && !sends_each_row_once(plan)) {
+      call.place.fill_identity(Region(result), y.dtype(), options.op);
+    }
     call.complete();
   }
-  if (!options.packed) fill_unsent(plan, result, options.op);
+  if (!on_gpu && !options.packed) fill_unsent(plan, result, options.op);
   return result;
 }
 

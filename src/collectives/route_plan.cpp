@@ -1,6 +1,7 @@
 // Makes a route: sorts this rank's rows by destination, and tells each rank what to expect.
 #include "collectives/route_plan.hpp"
 
+#include <numeric>
 #include <utility>
 
 #include "collectives/collectives.hpp"
@@ -155,13 +156,14 @@ std::shared_ptr<const RoutePlan> announce(Call& call, std::shared_ptr<RoutePlan>
     call.send(peer, Region(&plan->sent[peer], sizeof(Range)));
     call.recv(peer, Region(&theirs[peer], sizeof(Range)));
   });
-  call.vote_with(Totals{std::ssize(plan->send_rows), plan->may_repeat ? 1 : 0});
+  const Totals own{std::ssize(plan->send_rows), plan->may_repeat ? 1 : 0};
+  call.swap_counts(std::as_bytes(std::span(&own, 1)));
   for (int rank = 0; rank < call.size; ++rank) {
     const auto totals = call.note_as<Totals>(rank);
     plan->most_sent = std::max(plan->most_sent, totals.sent);
     plan->may_repeat = plan->may_repeat || totals.may_repeat != 0;
   }
-  call.complete_uncounted();
+
   for (const Range entries : theirs) {
     plan->recv_counts.push_back(entries.size());
     plan->source_begins.push_back(entries.begin);
@@ -182,9 +184,29 @@ const std::vector<std::int64_t>& RoutePlan::copies() const {
   return copies_;
 }
 
-std::shared_ptr<const RoutePlan> plan_route(Call& call, const View& destinations,
+const std::int64_t* RoutePlan::send_rows_on(kernels::Queue& gpu) const {
+  if (gpu_rows_.device != gpu.device) gpu_rows_ = {gpu.keep(send_rows), gpu.device};
+  return gpu.use(gpu_rows_.numbers);
+}
+
+// A counting sort of the entries by row, which keeps each row's in their order.
+RoutePlan::Sources RoutePlan::sources_on(kernels::Queue& gpu) const {
+  if (gpu_sources_.device != gpu.device) {
+    std::vector<std::int64_t> numbers(rows + 1 + send_rows.size());
+    std::inclusive_scan(copies().begin(), copies().end(), numbers.begin() + 1);
+    std::vector<std::int64_t> next(numbers.begin(), numbers.begin() + rows);
+    for (std::int64_t entry = 0; entry < std::ssize(send_rows); ++entry) {
+      numbers[rows + 1 + next[send_rows[entry]]++] = entry;
+    }
+    gpu_sources_ = {gpu.keep(numbers), gpu.device};
+  }
+  const std::int64_t* const begins = gpu.use(gpu_sources_.numbers);
+  return {begins, begins + rows + 1};
+}
+
+std::shared_ptr<const RoutePlan> plan_route(Call& call, const View& given,
                                             const RouteOptions& options) {
-  require_array(destinations, "destinations");
+  const Input destinations = in_host_memory(given, "destinations", options.stream);
   if (destinations.ndim() != 1 && destinations.ndim() != 2) {
     reject("destinations must have shape (n,) or (n, k), not ", destinations.shape());
   }

@@ -26,7 +26,22 @@ struct RoutePlan {
   /// How many times each row is sent. Only `reverse` needs it, so it is counted on first use.
   [[nodiscard]] const std::vector<std::int64_t>& copies() const;
 
+  // Within a collective. These are copied to the GPU on first use.
+
+  [[nodiscard]] const std::int64_t* send_rows_on(kernels::Queue& gpu) const;
+  /// The entries of `send_rows` by row, as a RowFold takes them.
+  struct Sources {
+    const std::int64_t *begins, *entries;
+  };
+  [[nodiscard]] Sources sources_on(kernels::Queue& gpu) const;
+
  private:
+  struct OnGpu {
+    std::shared_ptr<kernels::Resident> numbers;
+    Device device;
+  };
+
+  mutable OnGpu gpu_rows_, gpu_sources_;
   mutable std::once_flag counted_;
   mutable std::vector<std::int64_t> copies_;
 };

@@ -88,6 +88,20 @@ void write_empty_sums(const kernels::SumWriter& writer, std::int64_t values) {
   });
 }
 
+void reduce_on_cpu(Call& call, std::span<const Range> rows, const View& x, std::optional<int> axis,
+                   Op op, SumMethod method, const View& result) {
+  const StandardFloatMode mode;
+  SumScratch scratch(call, summation_bytes(call.size), x, result);
+  Terms terms(scratch.input(), axis, scratch.take(Terms::buffer_bytes));
+  if (!is_rounded(x.dtype(), op)) {
+    return UnorderedReduction(terms, scratch, x.dtype(), op).run(call, Region(result));
+  }
+  const std::int64_t count = rows.back().end;
+  const Summation sum{call, rows, terms, scratch, {result, op == Op::mean ? count : 1}};
+  if (count == 0) return write_empty_sums(sum.writer, terms.columns() * terms.components());
+  method == SumMethod::exact ? sum_exactly(sum) : sum_in_tree(sum);
+}
+
 }  // namespace
 
 void expect_summation(Call& call, DType dtype, Op op, SumMethod method) {
@@ -101,7 +115,7 @@ void expect_summation(Call& call, DType dtype, Op op, SumMethod method) {
 }
 
 Array reduce_joined(Call& call, const View& x, Op op, const SumOptions& options) {
-  require_array(x, "x");
+  call.on(options.stream).place.read(x, "x");
   const DType dtype = x.dtype();
   const std::string dtype_name = dtype.name();
   std::optional<int> axis;
@@ -111,29 +125,25 @@ Array reduce_joined(Call& call, const View& x, Op op, const SumOptions& options)
     call.expect.number("axis", *axis);
   } else {
     call.expect.text(dtype_name);
-    call.expect.text("all axes");
+    call.expect.text(is_gpu(x.device()) ? "all axes on a GPU" : "all axes");
   }
   expect_summation(call, dtype, op, options.method);
-  if (options.out) require_writable(options.out);
-  Array result = Call::result(options.out, dtype, axis ? shape_without(x.shape(), *axis) : Shape());
+  if (options.out) call.place.write(options.out);
+  Array result =
+      call.place.result(options.out, dtype, axis ? shape_without(x.shape(), *axis) : Shape());
   call.vote_with(axis ? x.shape()[*axis] : x.size());
   const std::span<const Range> rows = join_extents(call, "the number of terms");
-  call.complete();
+  call.conclude();
   if (result.size() == 0) return result;
 
-  const StandardFloatMode mode;
-  SumScratch scratch(call, summation_bytes(call.size), x, result);
-  Terms terms(scratch.input(), axis, scratch.take(Terms::buffer_bytes));
-  if (op == Op::min || op == Op::max || !is_real(component_of(dtype))) {
-    UnorderedReduction(terms, scratch, dtype, op).run(call, Region(result));
-    return result;
-  }
-  const std::int64_t count = rows.back().end;
-  const Summation sum{call, rows, terms, scratch, {result, op == Op::mean ? count : 1}};
-  if (count == 0) {
-    write_empty_sums(sum.writer, terms.columns() * terms.components());
+  const bool needs_cpu =
+      is_rounded(dtype, op) && (options.method == SumMethod::exact || rows.back().end == 0);
+  if (call.place.gpu() != nullptr && !needs_cpu) {
+    reduce_on_gpu(call, rows, x, axis, op, result);
   } else {
-    options.method == SumMethod::exact ? sum_exactly(sum) : sum_in_tree(sum);
+    call.place.through_host(x, result, [&](const View& terms, const View& sums) {
+      reduce_on_cpu(call, rows, terms, axis, op, options.method, sums);
+    });
   }
   return result;
 }
@@ -147,7 +157,7 @@ Array Group::sum(const View& x, const SumOptions& options) const {
 
 Work Starter::sum(const Input& x, const SumOptions& options) const {
   const auto body = [x, options](auto& call) { return reduce_joined(call, x, Op::sum, options); };
-  return detail::Access::make_work(group_, group_->start("sum", body));
+  return detail::Access::make_work(group_, group_->start("sum", body, detail::any_on_gpu(x)));
 }
 
 }  // namespace shardwise

@@ -200,8 +200,6 @@ class IndexedSum {
 static_assert(ScatteredSums::capacity == 1 << IndexOrder::max_window_bits);
 
 void require_indexed_rows(const View& values, const View& index, std::int64_t n_local) {
-  require_array(values, "values");
-  require_array(index, "index");
   require_op(Op::sum, values.dtype());
   if (values.ndim() == 0) reject("values is ", values, ", which has no rows");
   if (index.ndim() != 1 || !is_integer(index.dtype())) {
@@ -216,25 +214,30 @@ void require_indexed_rows(const View& values, const View& index, std::int64_t n_
 
 }  // namespace
 
-Array sum_by_index(Call& call, const View& values, const View& index, std::int64_t n_local,
+Array sum_by_index(Call& call, const View& values, const View& given_index, std::int64_t n_local,
                    const SumByIndexOptions& options) {
+  call.on(options.stream).place.read(values, "values");
+  const Input index = in_host_memory(given_index, "index", options.stream);
   require_indexed_rows(values, index, n_local);
   call.expect.array(values, 0);
-  if (options.out) require_writable(options.out);
-  Array result = Call::result(options.out, values.dtype(), with_extent(values.shape(), 0, n_local));
+  if (options.out) call.place.write(options.out);
+  Array result =
+      call.place.result(options.out, values.dtype(), with_extent(values.shape(), 0, n_local));
   call.vote_with(n_local);
   const std::span<const Range> owned = join_extents(call, "the sum of n_local");
-  call.complete();
+  call.conclude();
 
-  // A rank with a bad index throws here, and so refuses in the next vote.
-  const IndexedSizes sizes(call.size, result);
-  const IndexOrder order(call, index, owned, sizes.window_bits);
-  if (order.windows() == 0) {
-    barrier(call);
-    return result;
-  }
-  const StandardFloatMode mode;
-  IndexedSum(call, sizes, order, values, result).run();
+  call.place.through_host(values, result, [&](const View& rows, const View& sums) {
+    // A rank with a bad index throws here, and so refuses in the next vote.
+    const IndexedSizes sizes(call.size, sums);
+    const IndexOrder order(call, index, owned, sizes.window_bits);
+    if (order.windows() == 0) {
+      barrier(call);
+      return;
+    }
+    const StandardFloatMode mode;
+    IndexedSum(call, sizes, order, rows, sums).run();
+  });
   return result;
 }
 
@@ -253,7 +256,8 @@ Work Starter::sum_by_index(const Input& values, const Input& index, std::int64_t
   const auto body = [values, index, n_local, options](detail::Call& call) {
     return detail::sum_by_index(call, values, index, n_local, options);
   };
-  return detail::Access::make_work(group_, group_->start("sum_by_index", body));
+  return detail::Access::make_work(
+      group_, group_->start("sum_by_index", body, detail::any_on_gpu(values, index)));
 }
 
 }  // namespace shardwise

@@ -49,6 +49,15 @@ std::int64_t summation_bytes(int ranks);
 void sum_exactly(const Summation& sum);
 void sum_in_tree(const Summation& sum);
 
+/// Whether the order of the terms could change the result.
+inline bool is_rounded(DType dtype, Op op) {
+  return op != Op::min && op != Op::max && is_real(component_of(dtype));
+}
+
+/// For arrays on a GPU, by the tree method. There are columns, and terms if the result is rounded.
+void reduce_on_gpu(Call& call, std::span<const Range> rows, const View& x, std::optional<int> axis,
+                   Op op, const View& result);
+
 /// Brings together the few rows of partial sums that each rank has for a batch of columns. Every
 /// rank merges all of a small batch; of a large one, each merges a share and hands out the result.
 class PartialExchange {

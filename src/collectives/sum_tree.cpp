@@ -1,7 +1,5 @@
-// The fixed tree over global indices. A run of 2^k terms that starts at a multiple of 2^k is a
-// subtree of it, so each rank sums the largest such runs that it holds, and sends only those sums.
-#include <bit>
-
+// The tree method of the global sums, in host memory.
+#include "collectives/subtrees.hpp"
 #include "collectives/sum_parts.hpp"
 
 namespace shardwise::detail {
@@ -9,16 +7,6 @@ namespace {
 
 using kernels::in_steps;
 using kernels::Terms;
-
-template <class Visit>
-void each_subtree(Range rows, Visit visit) {
-  while (rows.size() > 0) {
-    const auto fits = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(rows.size()));
-    const std::int64_t size = rows.begin == 0 ? fits : std::min(fits, rows.begin & -rows.begin);
-    visit(Range{rows.begin, rows.begin + size});
-    rows.begin += size;
-  }
-}
 
 class TreeSum {
  public:
@@ -34,14 +22,12 @@ class TreeSum {
         leaf_(accumulator_ == DType::float32 ? kernels::table().sums.tree_float32
                                              : kernels::table().sums.tree_float64),
         spare_(sum.scratch.take(max_leaf_values * 4)),
-        stack_(sum.scratch.take(max_depth * Terms::max_width * 8)) {}
+        stack_(sum.scratch.take(max_tree_depth * Terms::max_width * 8)) {}
 
   void run() {
     auto& counts = sum_.call.space.sizes.in;
-    counts.assign(sum_.call.size, 0);
-    for (int rank = 0; rank < sum_.call.size; ++rank) {
-      each_subtree(sum_.rows[rank], [&](Range) { ++counts[rank]; });
-    }
+    counts.clear();
+    for (const Range part : sum_.rows) counts.push_back(count_subtrees(part));
     PartialExchange exchange(sum_, counts, element_bytes_);
     in_steps({0, terms_.columns()}, exchange.batch(), [&](Range columns) {
       sum_own_subtrees(columns, exchange.own());
@@ -52,7 +38,6 @@ class TreeSum {
   }
 
  private:
-  static constexpr int max_depth = 64;
   static constexpr std::int64_t min_line_rows = 64;
   // Longer streams from memory: 5% quicker than with 8,192.
   static constexpr std::int64_t max_leaf_values = 65'536;
@@ -84,29 +69,12 @@ class TreeSum {
     }
   }
 
-  // Joins siblings as they meet. The subtrees that are left shrink from left to right, and the
-  // tree carries each of them up to the one before it.
   void merge(std::byte* rows, std::int64_t columns, std::byte* out) const {
-    struct Node {
-      std::int64_t size;
-      std::byte* sums;
-    };
     const std::int64_t bytes = columns * element_bytes_;
-    std::array<Node, max_depth + 1> nodes;
-    int count = 0;
-    const auto join_last_two = [&] {
-      Node& left = nodes[--count - 1];
-      add_(left.sums, nodes[count].sums, left.sums, nullptr, bytes);
-      left.size += nodes[count].size;
-    };
-    for (const Range part : sum_.rows) {
-      each_subtree(part, [&](Range subtree) {
-        nodes[count++] = {subtree.size(), std::exchange(rows, rows + bytes)};
-        while (count > 1 && nodes[count - 2].size == nodes[count - 1].size) join_last_two();
-      });
-    }
-    while (count > 1) join_last_two();
-    kernels::copy_bytes(out, nodes[0].sums, bytes);
+    join_subtrees(sum_.rows, rows, bytes, [&](std::byte* left, const std::byte* right) {
+      add_(left, right, left, nullptr, bytes);
+    });
+    kernels::copy_bytes(out, rows, bytes);
   }
 
   const Summation& sum_;

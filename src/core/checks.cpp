@@ -34,10 +34,15 @@ void reject_view(const View& view, const char* name) {
   if (view.nbytes() < 0) {
     reject("the strides ", view.strides(), " of ", name, " do not suit its shape ", view.shape());
   }
-  if (view.device().kind != Device::Kind::cpu) {
-    reject(name, " is on ", view.device(), ", but this call takes arrays in host memory");
-  }
+
   reject(name, " is ", view, " at a null address");
+}
+
+void require_host_array(const View& view, const char* name) {
+  require_array(view, name);
+  if (is_gpu(view.device())) {
+    reject(name, " is on ", view.device(), "; Array::copy_of gives a copy in host memory");
+  }
 }
 
 void require_writable(const View& out, const char* name) {

@@ -17,15 +17,19 @@ std::int64_t require_bytes(const Shape& shape, DType dtype);
 
 [[noreturn]] void reject_view(const View& view, const char* name);
 
-/// `view` is an array in host memory that can be read.
+/// `view` is an array, on any device.
 inline void require_array(const View& view, const char* name) {
-  if (!view || view.nbytes() < 0 || (view.data() == nullptr && view.nbytes() > 0) ||
-      view.device().kind != Device::Kind::cpu) {
+  if (!view || view.nbytes() < 0 || (view.data() == nullptr && view.nbytes() > 0)) {
     reject_view(view, name);
   }
 }
 
-/// `out` is such an array, with no element on top of another.
+constexpr bool is_gpu(Device device) { return device.kind != Device::Kind::cpu; }
+
+/// `view` is an array that this thread can read.
+void require_host_array(const View& view, const char* name);
+
+/// `out` is an array with no element on top of another.
 void require_writable(const View& out, const char* name = "out");
 
 /// `out` is an array of this dtype and shape.

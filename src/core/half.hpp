@@ -5,7 +5,11 @@
 #include <cstdint>
 
 // Always inlined: a copy built for one ISA must never be linked into another's code.
+#ifdef __CUDACC__
+#define SHARDWISE_SCALAR __host__ __device__ __forceinline__
+#else
 #define SHARDWISE_SCALAR __attribute__((always_inline)) inline
+#endif
 
 namespace shardwise {
 

@@ -68,6 +68,18 @@ std::string to_string(const View& view) {
   return view ? name_array(view.dtype(), view.shape()) : "no array";
 }
 
+Device Device::from_name(std::string_view name) {
+  if (name == "cpu") return {};
+  constexpr std::string_view prefix = "cuda:";
+  if (name.starts_with(prefix)) {
+    int index = -1;
+    const char* const end = name.data() + name.size();
+    const auto read = std::from_chars(name.data() + prefix.size(), end, index);
+    if (read.ptr == end && index >= 0) return {Kind::cuda, index};
+  }
+  reject("'", name, "' is not a device; write cpu, or for example cuda:0");
+}
+
 std::string to_string(Device device) {
   return device.kind == Device::Kind::cpu ? "cpu" : cat("cuda:", device.index);
 }

@@ -81,7 +81,7 @@ View View::transpose(int axis_a, int axis_b) const {
 }
 
 void View::require_span(DType dtype, std::size_t alignment) const {
-  require_array(*this, "the array");
+  require_host_array(*this, "the array");
   if (!holds(*this, dtype)) reject("the array is ", *this, ", not ", dtype);
   if (!contiguous_) reject("an array with strides ", strides_, " has no span; use to_vector");
   if (reinterpret_cast<std::uintptr_t>(data_) % alignment != 0) {

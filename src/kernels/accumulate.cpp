@@ -90,4 +90,29 @@ void Accumulator::finish(const Region& results, const Region& totals) const {
   });
 }
 
+void GpuAccumulator::write(const Stage& stage, const Region& to,
+                           std::initializer_list<const std::byte*> inputs) const {
+  std::byte* const room = queue_.room_for(to);
+  queue_.combine(stage, inputs, std::array{room}, to.bytes / stage.to.itemsize());
+  queue_.settle(to, room);
+}
+
+void GpuAccumulator::begin(const Region& totals, const Region& values) const {
+  write({reduction_, reduction_.dtype, reduction_.accumulator()}, totals, {queue_.packed(values)});
+}
+
+void GpuAccumulator::add(const Region& totals, const Region& values) const {
+  const DType wide = reduction_.accumulator();
+  Region terms = values;
+  if (wide != reduction_.dtype) {
+    terms = Region(queue_.scratch(totals.bytes), totals.bytes);
+    begin(terms, values);
+  }
+  write({reduction_, wide, wide}, totals, {queue_.packed(totals), queue_.packed(terms)});
+}
+
+void GpuAccumulator::finish(const Region& results, const Region& totals) const {
+  write({reduction_, reduction_.accumulator(), reduction_.dtype}, results, {queue_.packed(totals)});
+}
+
 }  // namespace shardwise::kernels

@@ -1,7 +1,7 @@
 // Combines contributions into totals one after another, as the adjoints of routes and halos do.
 #pragma once
 
-#include "kernels/combine.hpp"
+#include "kernels/gpu.hpp"
 
 namespace shardwise::kernels {
 
@@ -36,6 +36,23 @@ class Accumulator {
   std::int64_t scale_;
   PairLoop pair_;
   HalfLoops half_;
+};
+
+/// The same calls on strided data, for a GPU's memory.
+class GpuAccumulator {
+ public:
+  GpuAccumulator(Queue& queue, const Reduction& reduction) : queue_(queue), reduction_(reduction) {}
+
+  void begin(const Region& totals, const Region& values) const;
+  void add(const Region& totals, const Region& values) const;
+  void finish(const Region& results, const Region& totals) const;
+
+ private:
+  void write(const Stage& stage, const Region& to,
+             std::initializer_list<const std::byte*> inputs) const;
+
+  Queue& queue_;
+  Reduction reduction_;
 };
 
 }  // namespace shardwise::kernels

@@ -52,14 +52,18 @@ std::uint64_t integer_identity(DType dtype, Op op) {
 
 DType Reduction::accumulator() const { return is_widened(*this) ? DType::float32 : dtype; }
 
-void fill_identity(const Region& to, DType dtype, Op op) {
+std::array<std::byte, 16> identity(DType dtype, Op op) {
   std::array<std::byte, 16> element{};
   if (is_real(dtype) || is_complex(dtype)) {
     put_floating_identity(element.data(), dtype, op);
-  } else {
+  } else if (dtype.code() != Code::opaque) {
     put(element.data(), integer_identity(dtype, op));
   }
-  fill(to, element.data(), dtype.itemsize());
+  return element;
+}
+
+void fill_identity(const Region& to, DType dtype, Op op) {
+  fill(to, identity(dtype, op).data(), dtype.code() == Code::opaque ? 1 : dtype.itemsize());
 }
 
 struct alignas(64) Combiner::Block {

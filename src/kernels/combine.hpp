@@ -1,6 +1,7 @@
 // Combines buffers element by element, in the fixed tree.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -19,7 +20,10 @@ struct Reduction {
   [[nodiscard]] DType accumulator() const;
 };
 
-/// Sets every element to the one that `op` leaves others unchanged by.
+/// The element that `op` leaves others unchanged by, in the first bytes. For a record, zeros.
+std::array<std::byte, 16> identity(DType dtype, Op op);
+
+/// Sets every element to it.
 void fill_identity(const Region& to, DType dtype, Op op);
 
 /// Holds this thread in the standard floating-point mode while it lives.

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
+#include "core/parts.hpp"
 #include "runtime/enclave.hpp"
-#include "runtime/parts.hpp"
 #include "runtime/roots.hpp"
 #include "shardwise/version.hpp"
 #include "transport/shm/shm.hpp"

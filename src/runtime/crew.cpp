@@ -2,12 +2,24 @@
 
 #include <chrono>
 
+#include "collectives/group_state.hpp"
 #include "core/text.hpp"
 
 namespace shardwise {
 
-Team::Crew::Crew(int size)
-    : groups_(runtime::make_thread_groups(size)), crowded_(size > usable_cores()) {
+Team::Crew::Crew(int size, std::vector<Device> given)
+    : devices(std::move(given)),
+      groups_(runtime::make_thread_groups(size)),
+      crowded_(size > usable_cores()) {
+  devices.resize(size);
+  for (int rank = 0; rank < size; ++rank) {
+    if (devices[rank].kind != devices[0].kind) {
+      reject("a team's devices must be of one kind, not ", devices[0], " and ", devices[rank]);
+    }
+    if (!is_gpu(devices[rank])) continue;
+    transport::cuda_part().require_gpu(devices[rank].index);
+    detail::Access::state(groups_[rank])->gate.gpu = devices[rank];
+  }
   try {
     for (int rank = 1; rank < size; ++rank) {
       threads_.push_back(start_library_thread([this, rank] { serve(groups_[rank]); }));

@@ -15,8 +15,11 @@ class Team::Crew {
  public:
   using Job = std::function<void(const Group&)>;
 
-  explicit Crew(int size);
+  /// Without `given` devices, all are the CPU.
+  Crew(int size, std::vector<Device> given);
   ~Crew() { close(); }
+
+  std::vector<Device> devices;
 
   [[nodiscard]] int size() const { return static_cast<int>(groups_.size()); }
   [[nodiscard]] bool in_own_process() const { return birthplace_.is_here(); }

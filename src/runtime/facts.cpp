@@ -3,8 +3,10 @@
 #include "core/limits.hpp"
 #include "core/settings.hpp"
 #include "core/system.hpp"
+#include "core/text.hpp"
 #include "kernels/table.hpp"
 #include "runtime/clusters.hpp"
+#include "transport/gpu.hpp"
 
 namespace shardwise::runtime {
 
@@ -22,6 +24,14 @@ Facts facts() {
   found.max_unmatched_bytes = max_unmatched_bytes;
   found.timeout = settings::timeout();
   return found;
+}
+
+std::string describe_gpus() {
+  try {
+    return cat(transport::cuda_part().gpu_count());
+  } catch (const ResourceError& error) {
+    return cat("none: ", error.what());
+  }
 }
 
 }  // namespace shardwise::runtime

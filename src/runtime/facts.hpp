@@ -9,6 +9,7 @@ namespace shardwise::runtime {
 
 struct Facts {
   std::vector<std::string> transports;
+
   std::string isa;                ///< The kernels in use.
   std::vector<std::string> isas;  ///< All that this CPU can run: the values of SHARDWISE_ISA.
   int cores = 0;                  ///< That this process may run on.
@@ -21,5 +22,8 @@ struct Facts {
 
 /// Throws ArgumentError on a bad SHARDWISE_* value.
 Facts facts();
+
+/// How many GPUs there are, or why none can be used. It loads the CUDA part.
+std::string describe_gpus();
 
 }  // namespace shardwise::runtime

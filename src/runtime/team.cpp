@@ -1,25 +1,30 @@
-// What a Team adds to a group's checks: counts, and overlaps between different ranks' arrays.
-// The group's vote checks shape, dtype and device before any rank writes.
+// What a Team adds to a group's checks: counts, devices, and overlaps between different ranks'
+// arrays. The group's vote checks shape and dtype before any rank writes.
 #include "shardwise/team.hpp"
 
 #include "core/checks.hpp"
 #include "core/overlap.hpp"
 #include "runtime/crew.hpp"
+#include "transport/gpu.hpp"
 
 namespace shardwise {
 namespace {
 
 constexpr int no_root = -1;
 
-bool is_usable(const View& view) {
-  return view.nbytes() > 0 && view.data() != nullptr && view.device() == Device();
-}
+bool is_usable(const View& view) { return view.nbytes() > 0 && view.data() != nullptr; }
 
 /// One call's arrays, by rank.
 class Arrays {
  public:
-  Arrays(const char* call, int size, Team::Inputs inputs, const PerRank<Output>& outs, int root)
-      : xs(std::move(inputs)), out(size) {
+  Arrays(const char* call, const std::vector<Device>& devices, Team::Inputs inputs,
+         const PerRank<Output>& outs, PerRank<Stream> given_streams, int root)
+      : xs(std::move(inputs)), out(devices.size()), streams(std::move(given_streams)) {
+    const int size = static_cast<int>(devices.size());
+    if (streams.empty()) streams.resize(size);
+    if (std::ssize(streams) != size) {
+      reject(call, ": stream has ", streams.size(), " entries, but the team has ", size, " ranks");
+    }
     if (std::ssize(xs) != size) {
       reject(call, ": a team of ", size, " takes ", size, " arrays, not ", xs.size());
     }
@@ -30,13 +35,25 @@ class Arrays {
     for (int rank = 0; rank < size && !outs.empty(); ++rank) {
       if (root == no_root || rank == root) out[rank] = outs[root_alone ? 0 : rank];
     }
+    for (int rank = 0; rank < size; ++rank) {
+      require_device(call, rank, "x", xs[rank], devices[rank]);
+      require_device(call, rank, "out", out[rank], devices[rank]);
+    }
     for (int rank = 0; rank < size; ++rank) separate(call, rank);
   }
 
   Team::Inputs xs;
   std::vector<Output> out;
+  PerRank<Stream> streams;
 
  private:
+  static void require_device(const char* call, int rank, const char* name, const View& view,
+                             Device device) {
+    if (!view || view.device() == device) return;
+    reject(call, " on rank ", rank, ": ", name, " is on ", view.device(),
+           ", but that rank of the team is on ", device);
+  }
+
   void separate(const char* call, int rank) {
     for (int other = 0; other < std::ssize(out); ++other) {
       if (other == rank || !is_usable(out[other])) continue;
@@ -44,9 +61,17 @@ class Arrays {
         reject(call, ": the outs of ranks ", rank, " and ", other, " overlap");
       }
       if (is_usable(xs[rank]) && overlaps(xs[rank], out[other])) {
-        xs[rank] = copies_.emplace_back(Array::copy_of(xs[rank]));
+        xs[rank] = copies_.emplace_back(Array::copy_of(xs[rank], xs[rank].device(), streams[rank]));
+        if (is_gpu(xs[rank].device())) order_after(rank, other);
       }
     }
+  }
+
+  // The other rank may write its own part of `out` before it waits for any peer.
+  void order_after(int rank, int other) const {
+    const auto& cuda = transport::cuda_part();
+    const auto copied = cuda.open(xs[rank].device(), streams[rank])->fence();
+    cuda.open(out[other].device(), streams[other])->follow(*copied);
   }
 
   std::vector<Array> copies_;
@@ -65,78 +90,95 @@ Team::Inputs at_root(const char* call, const View& x, int root, int size) {
   return xs;
 }
 
-template <class Crew, class Body>
-Team::Results run(Crew& crew, const char* call, const Team::Inputs& xs, const PerRank<Output>& outs,
+template <class Crew, class Options, class Body>
+Team::Results run(Crew& crew, const char* call, const Team::Inputs& xs, const Options& options,
                   int root, Body body) {
-  const Arrays arrays(call, crew.size(), xs, outs, root);
+  const Arrays arrays(call, crew.devices, xs, options.out, options.stream, root);
   Team::Results results(crew.size());
   crew.run([&](const Group& group) {
-    results[group.rank()] = body(group, arrays.xs[group.rank()], arrays.out[group.rank()]);
+    const int rank = group.rank();
+    results[rank] = body(group, arrays.xs[rank], arrays.out[rank], arrays.streams[rank]);
   });
   return results;
 }
 
+template <class Crew>
+void dismiss(Crew* crew) {
+  if (crew->in_own_process()) delete crew;
+}
+
 }  // namespace
 
-Team::Team(int size)
-    : crew_(new Crew(size), [](Crew* crew) {
-        if (crew->in_own_process()) delete crew;
-      }) {}
+Team::Team(int size) : crew_(new Crew(size, {}), dismiss<Crew>) {}
+
+Team::Team(const std::vector<Device>& devices)
+    : crew_(new Crew(static_cast<int>(devices.size()), devices), dismiss<Crew>) {}
+
+const std::vector<Device>& Team::devices() const noexcept { return crew_->devices; }
 
 int Team::size() const noexcept { return crew_->size(); }
 void Team::close() const { crew_->close(); }
 
 Team::Results Team::all_reduce(const Inputs& xs, const TeamAllReduceOptions& o) const {
-  return run(*crew_, "all_reduce", xs, o.out, no_root, [&](auto& group, auto& x, auto& out) {
-    return group.all_reduce(x, {.op = o.op, .precision = o.precision, .out = out});
+  return run(*crew_, "all_reduce", xs, o, no_root, [&](auto& group, auto& x, auto& out, Stream on) {
+    return group.all_reduce(x, {.op = o.op, .precision = o.precision, .out = out, .stream = on});
   });
 }
 
 Array Team::reduce(const Inputs& xs, const TeamReduceOptions& o) const {
   const int root = checked_root("reduce", o.root, size());
-  return run(*crew_, "reduce", xs, o.out, root, [&](auto& group, auto& x, auto& out) {
-    return group.reduce(x, {.op = o.op, .root = root, .precision = o.precision, .out = out});
+  return run(*crew_, "reduce", xs, o, root, [&](auto& group, auto& x, auto& out, Stream on) {
+    return group.reduce(
+        x, {.op = o.op, .root = root, .precision = o.precision, .out = out, .stream = on});
   })[root];
 }
 
 Team::Results Team::scan(const Inputs& xs, const TeamScanOptions& o) const {
-  return run(*crew_, "scan", xs, o.out, no_root, [&](auto& group, auto& x, auto& out) {
-    return group.scan(x,
-                      {.op = o.op, .exclusive = o.exclusive, .precision = o.precision, .out = out});
+  return run(*crew_, "scan", xs, o, no_root, [&](auto& group, auto& x, auto& out, Stream on) {
+    return group.scan(
+        x,
+        {.op = o.op, .exclusive = o.exclusive, .precision = o.precision, .out = out, .stream = on});
   });
 }
 
 Team::Results Team::reduce_scatter(const Inputs& xs, const TeamReduceScatterOptions& o) const {
-  return run(*crew_, "reduce_scatter", xs, o.out, no_root, [&](auto& group, auto& x, auto& out) {
-    return group.reduce_scatter(
-        x, {.op = o.op, .axis = o.axis, .sizes = o.sizes, .precision = o.precision, .out = out});
-  });
+  return run(*crew_, "reduce_scatter", xs, o, no_root,
+             [&](auto& group, auto& x, auto& out, Stream on) {
+               return group.reduce_scatter(x, {.op = o.op,
+                                               .axis = o.axis,
+                                               .sizes = o.sizes,
+                                               .precision = o.precision,
+                                               .out = out,
+                                               .stream = on});
+             });
 }
 
 Team::Results Team::broadcast(const View& x, const TeamBroadcastOptions& o) const {
   const Inputs xs = at_root("broadcast", x, o.root, size());
-  return run(*crew_, "broadcast", xs, o.out, no_root, [&](auto& group, auto& own, auto& out) {
-    return group.broadcast(own, {.root = o.root, .out = out});
-  });
+  return run(*crew_, "broadcast", xs, o, no_root,
+             [&](auto& group, auto& own, auto& out, Stream on) {
+               return group.broadcast(own, {.root = o.root, .out = out, .stream = on});
+             });
 }
 
 Team::Results Team::scatter(const View& x, const TeamScatterOptions& o) const {
   const Inputs xs = at_root("scatter", x, o.root, size());
-  return run(*crew_, "scatter", xs, o.out, no_root, [&](auto& group, auto& own, auto& out) {
-    return group.scatter(own, {.axis = o.axis, .root = o.root, .sizes = o.sizes, .out = out});
+  return run(*crew_, "scatter", xs, o, no_root, [&](auto& group, auto& own, auto& out, Stream on) {
+    return group.scatter(
+        own, {.axis = o.axis, .root = o.root, .sizes = o.sizes, .out = out, .stream = on});
   });
 }
 
 Team::Results Team::all_gather(const Inputs& xs, const TeamAllGatherOptions& o) const {
-  return run(*crew_, "all_gather", xs, o.out, no_root, [&](auto& group, auto& x, auto& out) {
-    return group.all_gather(x, {.axis = o.axis, .out = out});
+  return run(*crew_, "all_gather", xs, o, no_root, [&](auto& group, auto& x, auto& out, Stream on) {
+    return group.all_gather(x, {.axis = o.axis, .out = out, .stream = on});
   });
 }
 
 Array Team::gather(const Inputs& xs, const TeamGatherOptions& o) const {
   const int root = checked_root("gather", o.root, size());
-  return run(*crew_, "gather", xs, o.out, root, [&](auto& group, auto& x, auto& out) {
-    return group.gather(x, {.axis = o.axis, .root = root, .out = out});
+  return run(*crew_, "gather", xs, o, root, [&](auto& group, auto& x, auto& out, Stream on) {
+    return group.gather(x, {.axis = o.axis, .root = root, .out = out, .stream = on});
   })[root];
 }
 
@@ -144,16 +186,17 @@ Team::Results Team::all_to_all(const Inputs& xs, const TeamAllToAllOptions& o) c
   if (!o.sizes.empty() && std::ssize(o.sizes) != size()) {
     reject("all_to_all: sizes has ", o.sizes.size(), " lists, but the team has ", size(), " ranks");
   }
-  return run(*crew_, "all_to_all", xs, o.out, no_root, [&](auto& group, auto& x, auto& out) {
-    AllToAllOptions own{.split_axis = o.split_axis, .concat_axis = o.concat_axis, .out = out};
+  return run(*crew_, "all_to_all", xs, o, no_root, [&](auto& group, auto& x, auto& out, Stream on) {
+    AllToAllOptions own{
+        .split_axis = o.split_axis, .concat_axis = o.concat_axis, .out = out, .stream = on};
     if (!o.sizes.empty()) own.sizes = o.sizes[group.rank()];
     return group.all_to_all(x, own);
   });
 }
 
 Team::Results Team::sum(const Inputs& xs, const TeamSumOptions& o) const {
-  return run(*crew_, "sum", xs, o.out, no_root, [&](auto& group, auto& x, auto& out) {
-    return group.sum(x, {.axis = o.axis, .method = o.method, .out = out});
+  return run(*crew_, "sum", xs, o, no_root, [&](auto& group, auto& x, auto& out, Stream on) {
+    return group.sum(x, {.axis = o.axis, .method = o.method, .out = out, .stream = on});
   });
 }
 
@@ -165,9 +208,11 @@ Team::Results Team::sum_by_index(const Inputs& values, const Inputs& indices,
     reject("sum_by_index: indices has ", indices.size(), " entries and n_local has ",
            n_local.size(), ", but the team has ", size(), " ranks");
   }
-  return run(*crew_, "sum_by_index", values, o.out, no_root, [&](auto& group, auto& x, auto& out) {
-    return group.sum_by_index(x, indices[group.rank()], n_local[group.rank()], {.out = out});
-  });
+  return run(*crew_, "sum_by_index", values, o, no_root,
+             [&](auto& group, auto& x, auto& out, Stream on) {
+               return group.sum_by_index(x, indices[group.rank()], n_local[group.rank()],
+                                         {.out = out, .stream = on});
+             });
 }
 
 }  // namespace shardwise

@@ -8,6 +8,7 @@ namespace shardwise {
 struct detail::HaloPlan : layout::Ghosts {
   std::int64_t id;  // The number of the call that made it, and so the same on all ranks.
   DType dtype;
+  Device device;
 };
 
 namespace {
@@ -27,9 +28,9 @@ void require_padded(const HaloPlan& plan, const View& padded) {
 }
 
 void expect_padded(Call& call, const HaloPlan& plan, const View& padded) {
-  require_writable(padded, "the padded array");
+  call.place.write(padded, "the padded array");
   require_padded(plan, padded);
-  call.space.global_array = View(nullptr, padded.dtype(), {});
+  call.space.global_array = View(nullptr, padded.dtype(), {}, padded.device());
   call.expect.array(call.space.global_array);
   call.expect.number("plan", plan.id);
 }
@@ -57,6 +58,33 @@ Array exchange_ghosts(Call& call, const HaloPlan& plan, const Output& padded) {
   return padded;
 }
 
+// The next bytes of a buffer, for a move's cells.
+Region take(std::byte*& next, const layout::Move& move, const View& padded) {
+  const Region region(next, move.box.elements() * padded.dtype().itemsize());
+  next += region.bytes;
+  return region;
+}
+
+template <class Accumulator>
+void add_arrivals(Call& call, const HaloPlan& plan, const View& padded, std::byte* arrived,
+                  const Accumulator& accumulator) {
+  // Only the cells near the edges of the wide array are ever touched.
+  const DType wide = kernels::Reduction{padded.dtype()}.accumulator();
+  const bool widens = wide != padded.dtype();
+  const View totals =
+      widens ? View(call.place.scratch(call.space.totals, require_bytes(plan.padded, wide)), wide,
+                    plan.padded)
+             : padded;
+  for (const layout::Move& move : plan.owned) {
+    if (widens) accumulator.begin(cells(totals, move), cells(padded, move));
+  }
+  for (const layout::Move& move : plan.owned)
+    accumulator.add(cells(totals, move), take(arrived, move, padded));
+  for (const layout::Move& move : plan.owned) {
+    if (widens) accumulator.finish(cells(padded, move), cells(totals, move));
+  }
+}
+
 Array accumulate_ghosts(Call& call, const HaloPlan& plan, const Output& padded) {
   expect_padded(call, plan, padded);
   const kernels::Reduction reduction{padded.dtype()};
@@ -64,29 +92,15 @@ Array accumulate_ghosts(Call& call, const HaloPlan& plan, const Output& padded) 
   std::int64_t bytes = 0;
   for (const layout::Move& move : plan.owned)
     bytes += move.box.elements() * padded.dtype().itemsize();
-  std::byte* const arrived = call.space.staging.get(bytes);
+  std::byte* const arrived = call.place.scratch(call.space.staging, bytes);
   std::byte* next = arrived;
-  const auto take = [&](const layout::Move& move) {
-    const Region region(next, move.box.elements() * padded.dtype().itemsize());
-    next += region.bytes;
-    return region;
-  };
-  swap_cells(call, padded, plan.ghosts, plan.owned, take);
+  swap_cells(call, padded, plan.ghosts, plan.owned,
+             [&](const layout::Move& move) { return take(next, move, padded); });
 
-  // Only the cells near the edges of the wide array are ever touched.
-  const kernels::Accumulator accumulator(reduction);
-  const DType wide = reduction.accumulator();
-  const View totals =
-      accumulator.widens()
-          ? View(call.space.totals.get(require_bytes(plan.padded, wide)), wide, plan.padded)
-          : View(padded);
-  for (const layout::Move& move : plan.owned) {
-    if (accumulator.widens()) accumulator.begin(cells(totals, move), cells(padded, move));
-  }
-  next = arrived;
-  for (const layout::Move& move : plan.owned) accumulator.add(cells(totals, move), take(move));
-  for (const layout::Move& move : plan.owned) {
-    if (accumulator.widens()) accumulator.finish(cells(padded, move), cells(totals, move));
+  if (kernels::Queue* const gpu = call.place.gpu()) {
+    add_arrivals(call, plan, padded, arrived, kernels::GpuAccumulator(*gpu, reduction));
+  } else {
+    add_arrivals(call, plan, padded, arrived, kernels::Accumulator(reduction));
   }
   return padded;
 }
@@ -98,8 +112,8 @@ Halo ShardedArray::halo(const HaloOptions& options) const {
   halo.group_ = detail::Access::state(mesh_.group());
   halo.plan_ = halo.group_->run("halo", [&](Call& call) {
     expect_array(call, *this);
-    auto plan = std::make_shared<const HaloPlan>(
-        HaloPlan{plan_ghosts(*layout_, options, call.rank), call.space.calls, dtype()});
+    auto plan = std::make_shared<const HaloPlan>(HaloPlan{
+        plan_ghosts(*layout_, options, call.rank), call.space.calls, dtype(), local_.device()});
     call.expect.numbers("width", plan->widths);
     call.expect.numbers("periodic", plan->periodic);
     call.expect.number("corners", options.corners ? 1 : 0);
@@ -112,8 +126,10 @@ Halo ShardedArray::halo(const HaloOptions& options) const {
 
 const Shape& Halo::shape() const noexcept { return plan_->padded; }
 const Dims& Halo::origin() const noexcept { return plan_->interior.corner; }
-Array Halo::empty() const { return empty(plan_->dtype); }
-Array Halo::empty(DType dtype) const { return Array::zeros(plan_->padded, dtype); }
+Array Halo::empty(const StreamOptions& options) const { return empty(plan_->dtype, options); }
+Array Halo::empty(DType dtype, const StreamOptions& options) const {
+  return Array::zeros(plan_->padded, dtype, plan_->device, options.stream);
+}
 
 Array Halo::interior(const Output& padded) const {
   require_padded(*plan_, padded);
@@ -124,12 +140,15 @@ Array Halo::interior(const Output& padded) const {
   return part;
 }
 
-void Halo::exchange(const Output& padded) const {
-  group_->run(exchange_name, [&](Call& call) { return exchange_ghosts(call, *plan_, padded); });
+void Halo::exchange(const Output& padded, const StreamOptions& options) const {
+  group_->run(exchange_name,
+              [&](Call& call) { return exchange_ghosts(call.on(options.stream), *plan_, padded); });
 }
 
-void Halo::accumulate(const Output& padded) const {
-  group_->run(accumulate_name, [&](Call& call) { return accumulate_ghosts(call, *plan_, padded); });
+void Halo::accumulate(const Output& padded, const StreamOptions& options) const {
+  group_->run(accumulate_name, [&](Call& call) {
+    return accumulate_ghosts(call.on(options.stream), *plan_, padded);
+  });
 }
 
 Halo::Starter Halo::start() const {
@@ -139,18 +158,20 @@ Halo::Starter Halo::start() const {
   return starter;
 }
 
-Work Halo::Starter::exchange(const Output& padded) const {
-  const auto body = [plan = plan_, padded](Call& call) {
-    return exchange_ghosts(call, *plan, padded);
+Work Halo::Starter::exchange(const Output& padded, const StreamOptions& options) const {
+  const auto body = [plan = plan_, padded, options](Call& call) {
+    return exchange_ghosts(call.on(options.stream), *plan, padded);
   };
-  return detail::Access::make_work(group_, group_->start(exchange_name, body));
+  return detail::Access::make_work(group_,
+                                   group_->start(exchange_name, body, detail::any_on_gpu(padded)));
 }
 
-Work Halo::Starter::accumulate(const Output& padded) const {
-  const auto body = [plan = plan_, padded](Call& call) {
-    return accumulate_ghosts(call, *plan, padded);
+Work Halo::Starter::accumulate(const Output& padded, const StreamOptions& options) const {
+  const auto body = [plan = plan_, padded, options](Call& call) {
+    return accumulate_ghosts(call.on(options.stream), *plan, padded);
   };
-  return detail::Access::make_work(group_, group_->start(accumulate_name, body));
+  return detail::Access::make_work(
+      group_, group_->start(accumulate_name, body, detail::any_on_gpu(padded)));
 }
 
 }  // namespace shardwise

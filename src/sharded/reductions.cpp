@@ -10,6 +10,7 @@ namespace {
 struct ShardedReduction {
   CallName name;
   Op op;
+  Stream stream;
   SumMethod method = SumMethod::exact;
   std::optional<int> axis = {};
 };
@@ -32,6 +33,7 @@ bool split_rows_only(std::vector<layout::Cuts>& cuts, const layout::Layout& layo
 // Returns the axis counted from 0, if there is one.
 std::optional<int> expect_sharded_reduction(Call& call, const ShardedArray& array,
                                             const ShardedReduction& reduction) {
+  call.on(reduction.stream).place.read(array.view(), "the local part");
   expect_array(call, array);
   const Shape& shape = array.shape();
   std::optional<int> axis;
@@ -58,7 +60,7 @@ Array reduce_parts(Call& call, const ShardedArray& array, const ShardedReduction
     part = reshard_within(call, array, std::make_shared<layout::Layout>(given.grid(), cuts));
   } else {
     call.vote();
-    call.complete();
+    call.conclude();
   }
 
   layout::Axes over;
@@ -68,7 +70,8 @@ Array reduce_parts(Call& call, const ShardedArray& array, const ShardedReduction
   }
   return MeshState::of(array.mesh()).among(call, over, [&](const Group& group) {
     return Access::state(group)->run(reduction.name, [&](Call& inner) {
-      return reduce_joined(inner, part, reduction.op, {.axis = axis, .method = reduction.method});
+      return reduce_joined(inner, part, reduction.op,
+                           {.axis = axis, .method = reduction.method, .stream = reduction.stream});
     });
   });
 }
@@ -93,25 +96,30 @@ ShardedArray reduce_sharded_axis(const ShardedArray& array, int axis, ShardedRed
 }  // namespace detail
 
 Array ShardedArray::sum(const ShardedSumOptions& options) const {
-  return detail::reduce_sharded(*this, {"sum", Op::sum, options.method});
+  return detail::reduce_sharded(*this, {"sum", Op::sum, options.stream, options.method});
 }
 Array ShardedArray::mean(const ShardedSumOptions& options) const {
-  return detail::reduce_sharded(*this, {"mean", Op::mean, options.method});
+  return detail::reduce_sharded(*this, {"mean", Op::mean, options.stream, options.method});
 }
-Array ShardedArray::min() const { return detail::reduce_sharded(*this, {"min", Op::min}); }
-Array ShardedArray::max() const { return detail::reduce_sharded(*this, {"max", Op::max}); }
+Array ShardedArray::min(const StreamOptions& options) const {
+  return detail::reduce_sharded(*this, {"min", Op::min, options.stream});
+}
+Array ShardedArray::max(const StreamOptions& options) const {
+  return detail::reduce_sharded(*this, {"max", Op::max, options.stream});
+}
 
 ShardedArray ShardedArray::sum(int axis, const ShardedSumOptions& options) const {
-  return detail::reduce_sharded_axis(*this, axis, {"sum", Op::sum, options.method});
+  return detail::reduce_sharded_axis(*this, axis, {"sum", Op::sum, options.stream, options.method});
 }
 ShardedArray ShardedArray::mean(int axis, const ShardedSumOptions& options) const {
-  return detail::reduce_sharded_axis(*this, axis, {"mean", Op::mean, options.method});
+  return detail::reduce_sharded_axis(*this, axis,
+                                     {"mean", Op::mean, options.stream, options.method});
 }
-ShardedArray ShardedArray::min(int axis) const {
-  return detail::reduce_sharded_axis(*this, axis, {"min", Op::min});
+ShardedArray ShardedArray::min(int axis, const StreamOptions& options) const {
+  return detail::reduce_sharded_axis(*this, axis, {"min", Op::min, options.stream});
 }
-ShardedArray ShardedArray::max(int axis) const {
-  return detail::reduce_sharded_axis(*this, axis, {"max", Op::max});
+ShardedArray ShardedArray::max(int axis, const StreamOptions& options) const {
+  return detail::reduce_sharded_axis(*this, axis, {"max", Op::max, options.stream});
 }
 
 }  // namespace shardwise

@@ -89,12 +89,14 @@ void expect_reshard(Call& call, const Resharding& plan, const ShardedArray& arra
 
 Array sum_partials(Call& call, const Resharding& plan, const View& part, const Output& into) {
   call.vote();
-  call.complete();
+  call.conclude();
   const auto sum = [&](const Group& members) {
-    if (!plan.summation->axis) return members.all_reduce(part, {.out = into});
+    if (!plan.summation->axis)
+      return members.all_reduce(part, {.out = into, .stream = call.place.stream});
     ReduceScatterOptions& options = call.space.scattering;
     options = plan.scattering;
     options.out = into;
+    options.stream = call.place.stream;
     Array summed = members.reduce_scatter(part, options);
     options.out = {};
     return summed;
@@ -104,16 +106,19 @@ Array sum_partials(Call& call, const Resharding& plan, const View& part, const O
 
 Array apply_reshard(Call& call, const Resharding& plan, const ShardedArray& array,
                     const Output& out) {
+  call.place.read(array.view(), "the local part");
   expect_reshard(call, plan, array);
-  if (out) require_writable(out);
+  if (out) call.place.write(out);
   if (plan.summation) require_op(Op::sum, array.dtype());
-  Array result = Call::result(out, array.dtype(), plan.shape);
+  Array result = call.place.result(out, array.dtype(), plan.shape);
   if (plan.only_sums) return sum_partials(call, plan, array.view(), result);
   View summed;
   if (plan.summation) {
-    std::byte* memory = call.space.totals.get(require_bytes(plan.summed_shape, array.dtype()));
-    summed = sum_partials(call, plan, array.view(),
-                          MutableView(memory, array.dtype(), plan.summed_shape));
+    std::byte* memory =
+        call.place.scratch(call.space.totals, require_bytes(plan.summed_shape, array.dtype()));
+    summed =
+        sum_partials(call, plan, array.view(),
+                     MutableView(memory, array.dtype(), plan.summed_shape, call.place.device()));
   }
   const View& in = plan.summation ? summed : call.apart_from(result, array.view());
   for (const auto& [peer, box] : plan.moves.sends)
@@ -139,12 +144,13 @@ Array detail::reshard_within(Call& call, const ShardedArray& array, Sharding::Sh
 ShardedArray ShardedArray::reshard(const Spec& spec, const ReshardOptions& options) const {
   return MeshState::of(mesh_).group_state().run(reshard_name, [&](Call& call) {
     const Resharding plan = plan_for(*this, spec, options);
-    return ShardedArray(apply_reshard(call, plan, *this, options.out), plan.to_mesh, plan.to);
+    return ShardedArray(apply_reshard(call.on(options.stream), plan, *this, options.out),
+                        plan.to_mesh, plan.to);
   });
 }
 
 Array ShardedArray::full(const OutOptions& options) const {
-  return reshard({}, {.out = options.out}).local();
+  return reshard({}, {.out = options.out, .stream = options.stream}).local();
 }
 
 ReshardPlan ShardedArray::plan(const Spec& spec, const PlanOptions& options) const {
@@ -159,7 +165,9 @@ ReshardPlan ShardedArray::plan(const Spec& spec, const PlanOptions& options) con
 }
 
 ShardedArray ReshardPlan::operator()(const ShardedArray& array, const OutOptions& options) const {
-  const auto body = [&](Call& call) { return apply_reshard(call, *plan_, array, options.out); };
+  const auto body = [&](Call& call) {
+    return apply_reshard(call.on(options.stream), *plan_, array, options.out);
+  };
   return Sharding::make(MeshState::of(plan_->to_mesh).group_state().run(reshard_name, body),
                         plan_->to_mesh, plan_->to);
 }
@@ -179,10 +187,11 @@ Work ReshardPlan::Starter::operator()(const ShardedArray& array, const OutOption
   };
   const auto owned = std::make_shared<const Operands>(Operands{plan_, array});
   const auto body = [operands = owned.get(), options](Call& call) {
-    return apply_reshard(call, *operands->plan, operands->array, options.out);
+    return apply_reshard(call.on(options.stream), *operands->plan, operands->array, options.out);
   };
   detail::GroupState& group = MeshState::of(plan_->to_mesh).group_state();
-  return detail::Access::make_work({owned, &group}, group.start(reshard_name, body));
+  return detail::Access::make_work(
+      {owned, &group}, group.start(reshard_name, body, detail::any_on_gpu(array.view())));
 }
 
 ShardedArray ReshardPlan::wrap(const Input& part) const {

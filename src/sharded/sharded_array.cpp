@@ -15,16 +15,17 @@ Region box_of(const View& whole, const layout::Box& box) { return {whole, box.co
 
 ShardedArray shard_body(Call& call, const View& x, const Mesh& mesh, const Spec& spec,
                         const ShardOptions& options) {
+  call.on(options.stream);
   const bool has_whole = !options.root || *options.root == call.rank;
-  if (!options.root) require_array(x, "x");
+  if (!options.root) call.place.read(x, "x");
   const auto [dtype, shape] = options.root ? learn_from_root(call, x, *options.root)
                                            : detail::Announced{x.dtype(), x.shape()};
   const auto layout = std::make_shared<const Layout>(
       Layout::make(MeshState::of(mesh).grid, shape, spec, options.sizes, options.block));
-  const View whole(nullptr, dtype, shape);
+  const View whole(nullptr, dtype, shape, call.place.device());
   call.expect.array(whole);
   call.expect.summary(layout->description(), layout->digest());
-  const Array local = Array::empty(layout->box(call.rank).shape, dtype);
+  const Array local = call.place.result({}, dtype, layout->box(call.rank).shape);
   if (options.root == call.rank) {
     each_peer(call, [&](int peer) { call.send(peer, box_of(x, layout->box(peer))); });
   }
@@ -70,6 +71,7 @@ ShardedArray from_local_body(Call& call, const Input& part, const Mesh& mesh, co
   if (!outline.partial().empty()) require_op(Op::sum, part.dtype());
   const std::string dtype = part.dtype().name();
   call.expect.summary(dtype, (Digest() << part.dtype()).value());
+  if (is_gpu(part.device())) call.expect.text("on a GPU");
   call.expect.summary(outline.description(), outline.digest());
   call.vote(std::as_bytes(std::span(part.shape().begin(), part.shape().end())));
   call.complete();
@@ -87,7 +89,7 @@ ShardedArray from_local_body(Call& call, const Input& part, const Mesh& mesh, co
 void detail::expect_array(Call& call, const ShardedArray& array) {
   require_array(array.view(), "the local part");
   const Layout& layout = *Sharding::layout_of(array);
-  call.space.global_array = View(nullptr, array.dtype(), layout.shape());
+  call.space.global_array = View(nullptr, array.dtype(), layout.shape(), array.view().device());
   call.expect.array(call.space.global_array);
   call.expect.summary(layout.description(), layout.digest());
 }

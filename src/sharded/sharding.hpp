@@ -36,7 +36,7 @@ struct Sharding {
   static const SharedLayout& layout_of(const ShardedArray& array) { return array.layout_; }
 };
 
-/// Checks the local part, and adds the dtype, shape and layout to what the ranks must agree on.
+/// Adds the dtype, shape and layout to what the ranks must agree on.
 void expect_array(Call& call, const ShardedArray& array);
 
 /// Within a collective: the local part of the same array in another layout. It votes.

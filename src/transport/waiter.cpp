@@ -104,6 +104,8 @@ void Deadline::expire(std::string_view call, const std::vector<int>& absent,
       cat(call, ": ", name_ranks(absent), " did not arrive in ", timeout_, " s", doings), absent);
 }
 
+bool is_in_background() { return in_background; }
+
 std::vector<int> absent_ranks(Awaited& work) {
   std::vector<int> absent;
   work.each_absent([&](int rank) { absent.push_back(rank); });
@@ -182,7 +184,7 @@ Progress Waiter::sleep_until_progress(Awaited& work) {
     if (doomed) throw Abandoned();
     if (gone >= 0 && is_absent(work, gone)) lose(gone);
     check_deadline(deadline, work);
-    transport_.sleep(lane_, ticket, nap);
+    transport_.sleep(lane_, ticket, work.longest_sleep());
     if (const Progress made = work.poll(); made != Progress::none) return made;
     check_interrupt();
     transport_.advertise(lane_, call_, &work);

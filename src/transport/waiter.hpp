@@ -18,6 +18,9 @@ constexpr Progress progress(bool done, bool moved) {
 
 using RankVisitor = std::function<void(int)>;
 
+/// The longest sleep: how soon a dead rank or Ctrl-C is noticed.
+inline constexpr std::chrono::milliseconds nap{20};
+
 /// Work that needs other ranks.
 class Awaited {
  public:
@@ -25,6 +28,8 @@ class Awaited {
   virtual Progress poll() = 0;
   /// Names the ranks that it waits for, in any order, and maybe more than once.
   virtual void each_absent(const RankVisitor& visit) = 0;
+  /// Shorter for work whose progress wakes no one.
+  [[nodiscard]] virtual std::chrono::microseconds longest_sleep() const { return nap; }
 
  protected:
   ~Awaited() = default;
@@ -36,9 +41,6 @@ std::vector<int> absent_ranks(Awaited& work);
 /// Thrown to end a call whose group has a cause already, or is being closed.
 struct Abandoned {};
 
-/// The longest sleep: how soon a dead rank or Ctrl-C is noticed.
-inline constexpr std::chrono::milliseconds nap{20};
-
 /// Installs what waits call between sleeps; it throws to interrupt them. For language bindings.
 void set_interrupt_check(void (*check)());
 void check_interrupt();
@@ -46,6 +48,7 @@ void check_interrupt();
 /// Marks this thread as one of the library's own: it isn't interrupted, and it doesn't spin, since
 /// it shares a core with the program's work.
 void work_in_background();
+bool is_in_background();
 
 /// The time that a wait has gone without progress.
 class Deadline {

@@ -1,4 +1,4 @@
-#include "runtime/parts.hpp"
+#include "core/parts.hpp"
 
 #include <dlfcn.h>
 
@@ -6,7 +6,7 @@
 
 #include "core/text.hpp"
 
-namespace shardwise::runtime {
+namespace shardwise {
 namespace {
 
 // Found on loading, since the path may be relative to a folder that the program then leaves.
@@ -21,6 +21,8 @@ const std::filesystem::path library_folder = [] {
 
 std::string beside_library(const char* file) { return library_folder / file; }
 
+const void* linked_symbol(const char* symbol) { return dlsym(RTLD_DEFAULT, symbol); }
+
 const void* load_part(const std::string& path, const char* symbol) {
   // Global, since MPI's own plug-ins may look for its symbols.
   void* const part = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
@@ -31,4 +33,4 @@ const void* load_part(const std::string& path, const char* symbol) {
   return address;
 }
 
-}  // namespace shardwise::runtime
+}  // namespace shardwise
