@@ -10,7 +10,8 @@
 #   make fuzz        fuzz the parsers of settings, launchers, flags and specs; FUZZ_SECONDS each
 #   make lint        check formatting, and run the linters; FILES="a.cpp b.py" picks files
 #   make format      reformat the sources; FILES picks files
-#   make bench       compare with MPI and Gloo; BENCH_ARGS="--help" lists the options
+#   make bench       compare with MPI and Gloo, and rewrite the figures of docs/performance.md;
+#                    BENCH_ARGS="--help" lists the options
 #   make install     install into PREFIX
 #   make clean       remove build/
 
@@ -104,7 +105,7 @@ bench:
 	prefixes=$$(scripts/newer-mpis) && \
 	  cmake --preset bench -DSHARDWISE_BENCH_MPI_PREFIXES="$$prefixes"
 	$(BUILD) bench
-	python3 -m bench $(BENCH_ARGS)
+	.venv/bin/python -m bench $(BENCH_ARGS)
 
 install: all
 	cmake --install build/release --prefix "$(PREFIX)"

@@ -5,12 +5,13 @@ import json
 import platform
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from bench.harness import BenchError, Harness, choose_cpus, find_mpis
-from bench.report import Target, print_targets
+from bench.publish import PAGE, Outcome, publish, require_room
+from bench.report import TARGET_HEADER, Target, print_detail, recording
 from bench.sizes import parse_size
 from bench.suites import cluster, memory, python, sharded, sums, sweeps, versus
 
@@ -29,20 +30,7 @@ SUITES: dict[str, Callable[[Harness], list[Target]]] = {
     "scaling": sweeps.scaling,
     "cliffs": sweeps.cliffs,
 }
-DEFAULT_SUITES = (
-    "speed",
-    "crowded",
-    "half",
-    "reshard",
-    "route",
-    "halo",
-    "planning",
-    "sums",
-    "python",
-    "cluster",
-    "memory",
-    "scaling",
-)
+PARTIAL_OPTIONS = ("calls", "sizes", "max_size", "mpis", "quick")
 
 
 def words(text: str) -> list[str]:
@@ -60,15 +48,16 @@ def sizes(text: str) -> list[int]:
     return [size(word) for word in words(text)]
 
 
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python3 -m bench",
-        description="Measures Shardwise beside MPI and memcpy, and prints Markdown tables.",
+        description="Measures Shardwise beside MPI and memcpy, and prints Markdown tables.\n"
+        f"A run that no option narrows also rewrites its suites' figures in {PAGE}.",
         epilog="suites:\n" + "\n".join(f"  {name:9}{run.__doc__}" for name, run in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help=f"default: {' '.join(DEFAULT_SUITES)}")
+    add("suites", nargs="*", metavar="SUITE", help="default: all")
     add("--calls", type=words, help="such as all_reduce,send")
     add("--sizes", type=sizes, help="such as 16,64K,1M")
     add("--max-size", type=size, metavar="SIZE", help="leave out larger sizes")
@@ -76,7 +65,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--quick", action="store_true", help="smaller sizes and fewer calls, for tuning")
     add("--json", type=Path, metavar="FILE", help="also write every measurement as JSON lines")
     add("--build-dir", type=Path, default=Path("build/bench"), help="default: %(default)s")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     if unknown := [name for name in arguments.suites if name not in SUITES]:
         parser.error(f"no suite named {', '.join(unknown)}; there are {', '.join(SUITES)}")
     return arguments
@@ -85,12 +74,17 @@ def parse_arguments() -> argparse.Namespace:
 def describe(harness: Harness) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
-        f"{model[1] if model else platform.machine()}, CPUs {harness.cpus}. "
-        f"Beside {', '.join(mpi.title for mpi in harness.mpis)}. Speeds are multiples of MPI's."
+        f"Measured on {len(harness.cpus)} CPUs of {model[1] if model else platform.machine()}, "
+        f"beside {', '.join(mpi.title for mpi in harness.mpis)}."
     )
 
 
-def measure(arguments: argparse.Namespace) -> None:
+def measure(arguments: argparse.Namespace, root: Path) -> None:
+    """A full run publishes each suite as it ends, so that a later failure loses nothing."""
+    suites = arguments.suites or list(SUITES)
+    partial = any(getattr(arguments, option) for option in PARTIAL_OPTIONS)
+    if not partial:
+        require_room(root, suites)
     harness = Harness(
         mpis=find_mpis(arguments.build_dir, arguments.mpis),
         cpus=choose_cpus(),
@@ -99,20 +93,31 @@ def measure(arguments: argparse.Namespace) -> None:
         only_sizes=arguments.sizes,
         max_size=arguments.max_size,
     )
-    print(describe(harness))
-    targets = []
-    for name in arguments.suites or DEFAULT_SUITES:
-        targets += SUITES[name](harness)
-    partial = arguments.quick or arguments.sizes or arguments.max_size or arguments.mpis
-    print_targets("Targets, judged on a partial run" if partial else "Targets", targets)
-    if arguments.json:
-        arguments.json.write_text("".join(f"{json.dumps(asdict(r))}\n" for r in harness.records))
+    setup = describe(harness)
+    print(setup)
+    judged: list[Target] = []
+    try:
+        for suite in suites:
+            first = len(harness.records)
+            with recording() as blocks:
+                targets = SUITES[suite](harness)
+            judged += targets
+            # A suite that can't run here measures nothing, and its old figures stay.
+            if (records := harness.records[first:]) and not partial:
+                publish(root, Outcome(suite, setup, blocks, targets, records))
+    finally:
+        if judged:
+            title = "Targets, judged on a partial run" if partial else "Targets"
+            print_detail(title, TARGET_HEADER, (target.cells() for target in judged))
+        if arguments.json and harness.records:
+            lines = (f"{json.dumps(asdict(record))}\n" for record in harness.records)
+            arguments.json.write_text("".join(lines))
 
 
 def main() -> None:
     """A missed target is a result, not a failure: only a failed measurement exits non-zero."""
     try:
-        measure(parse_arguments())
+        measure(parse_arguments(sys.argv[1:]), Path(__file__).parents[1])
     except (BenchError, OSError) as error:
         sys.exit(f"bench: {error}")
 

@@ -5,11 +5,11 @@ import subprocess
 from pathlib import Path
 
 from bench.harness import CORES, Harness, Mpi, Record
-from bench.report import Target, microseconds, print_table, times
-from bench.sizes import KIB, MIB, format_size
+from bench.report import Target, microseconds, print_detail, print_table, times
+from bench.sizes import MIB, format_size
+from bench.suites.versus import SIZES
 
 CALLS = ("all_reduce", "reduce_scatter", "broadcast", "all_gather", "all_to_all")
-SIZES = (16, KIB, 8 * KIB, 64 * KIB, MIB, 16 * MIB, 64 * MIB)
 TWO_HOSTS = Path(__file__).parents[2] / "scripts" / "two-hosts"
 _SKIPPED = 77  # The script's status when it can't make its network namespaces.
 
@@ -23,7 +23,8 @@ def _obstacle(mpi: Mpi | None) -> str | None:
     return (probe.stdout + probe.stderr).strip() if probe.returncode == _SKIPPED else None
 
 
-def _judge(title: str, records: list[Record]) -> list[Target]:
+def _ratios(title: str, records: list[Record]) -> dict[int, float]:
+    """Prints one call's times, and gives Shardwise's over MPI's by size."""
     seconds = {(record.size, record.contender): record.value for record in records}
     ratios = {size: seconds[size, "ordinary"] / seconds[size, "mpi"] for size, _ in seconds}
     rows = (
@@ -34,7 +35,11 @@ def _judge(title: str, records: list[Record]) -> list[Target]:
         ]
         for size, ratio in ratios.items()
     )
-    print_table(f"{title}, µs", ["Size", "Open MPI", "Shardwise", "Time over MPI's"], rows)
+    print_detail(f"{title}, µs", ["Size", "Open MPI", "Shardwise", "Time over MPI's"], rows)
+    return ratios
+
+
+def _judge(title: str, ratios: dict[int, float]) -> list[Target]:
     targets = []
     for band, is_large, limit in (("under 1 MiB", False, 2.0), ("from 1 MiB", True, 1.2)):
         if within := [(ratio, size) for size, ratio in ratios.items() if (size >= MIB) == is_large]:
@@ -47,21 +52,25 @@ def _judge(title: str, records: list[Record]) -> list[Target]:
 def _compare(harness: Harness, mpi: Mpi, per_host: int) -> list[Target]:
     ranks = 2 * per_host
     calls = harness.calls(CALLS)
-    sizes = harness.effort(SIZES if ranks <= CORES else SIZES[:-1], quick=SIZES[:-2])
+    sizes = harness.sizes(harness.effort(SIZES if ranks <= CORES else SIZES[:-1], quick=SIZES[:-2]))
     records = harness.run(
         "cluster",
         mpi,
         ranks=ranks,
         launch=[str(TWO_HOSTS), "--slots", f"{per_host},{per_host}", mpi.program],
         calls=calls,
-        sizes=harness.sizes(sizes),
+        sizes=sizes,
         rounds=harness.effort(5, quick=3),
         milliseconds=harness.effort(100, quick=6),
     )
-    targets = []
+    layout = f"{per_host}+{per_host} ranks"
+    rows, targets = [], []
     for call in calls:
-        title = f"{call} on {per_host}+{per_host} ranks"
-        targets += _judge(title, [record for record in records if record.call == call])
+        ratios = _ratios(f"{call} on {layout}", [r for r in records if r.call == call])
+        rows.append([call, *map(times, ratios.values())])
+        targets += _judge(f"{call} on {layout}", ratios)
+    header = ["Call", *map(format_size, sizes)]
+    print_table(f"Two hosts, {layout}, time over Open MPI's", header, rows)
     return targets
 
 

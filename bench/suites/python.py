@@ -3,15 +3,15 @@
 import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 from bench.harness import BenchError, Harness, Mpi, Record
-from bench.report import Target, microseconds, print_table, times
-from bench.sizes import format_size
+from bench.report import Target, microseconds, print_table, print_text, times
+from bench.sizes import KIB, MIB, format_size
 from bench.suites.versus import SIZES
 
 _INTERPRETER = Path("build/frameworks/bin/python")
@@ -121,7 +121,7 @@ def _beside_gloo(title: str, cases: Iterable[tuple[str, Record]]) -> dict[str, f
 
 
 def _backend(harness: Harness) -> list[Target]:
-    goals = {16: 15, 1 << 10: 15, 8 << 10: 15, 1 << 20: 8, 16 << 20: 3}
+    goals = {16: 15, KIB: 15, 8 * KIB: 15, MIB: 8, 16 * MIB: 3}
     sizes = harness.sizes(list(goals))
     records = _race(harness, "backend", harness.mpis[0], 100, sizes=sizes)
     cases = ((format_size(record.size), record) for record in records)
@@ -149,7 +149,32 @@ _CALLS: dict[str, Callable[[Harness], list[Target]]] = {
 }
 
 
+def _versions() -> str:
+    code = "import importlib.metadata as m; print(m.version('torch'), m.version('mpi4py'))"
+    found = subprocess.run([_INTERPRETER, "-c", code], capture_output=True, text=True, check=False)
+    if found.returncode != 0:
+        raise BenchError(f"{_INTERPRETER} lacks PyTorch or mpi4py; run `make bench`")
+    return "With PyTorch {} and mpi4py {}.".format(*found.stdout.split())
+
+
+def headline(records: Sequence[Record]) -> str:
+    """The README's sentence."""
+    seconds = {(r.call, r.size, r.contender): r.value for r in records if r.job == "backend"}
+
+    def speed(call: str, size: int = 0) -> str:
+        return times(seconds[call, size, "gloo"] / seconds[call, size, "shardwise"])
+
+    return (
+        f"As PyTorch's backend, `all_reduce` has {speed('all_reduce', 16)} Gloo's speed at 16 B "
+        f"and {speed('all_reduce', 16 * MIB)} at 16 MiB.\nA small transformer's training step has "
+        f"{speed('DDP')} with DDP and {speed('FSDP2')} with FSDP2."
+    )
+
+
 def python(harness: Harness) -> list[Target]:
     """T10, T6, T7 and T11: the Python package, beside mpi4py, DTensor and Gloo."""
     calls = harness.calls(list(_CALLS))
-    return [target for call, run in _CALLS.items() if call in calls for target in run(harness)]
+    targets = [target for call, run in _CALLS.items() if call in calls for target in run(harness)]
+    if targets:
+        print_text(_versions())
+    return targets

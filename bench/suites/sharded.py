@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from bench.harness import MEMORY_KINDS, Harness, Record
 from bench.report import Target, microseconds, print_table, times
@@ -9,7 +10,7 @@ from bench.sizes import KIB
 from bench.suites.versus import Heat, against_fastest_mpi
 
 
-def _race(harness: Harness, job: str, milliseconds: int, **settings: object) -> list[Record]:
+def _race(harness: Harness, job: str, milliseconds: int, **settings: Any) -> list[Record]:
     rounds = harness.effort(5, quick=3)
     milliseconds = harness.effort(milliseconds, quick=milliseconds // 5)
     return [
