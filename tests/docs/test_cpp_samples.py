@@ -1,58 +1,63 @@
-"""The manual's whole C++ programs compile, and pass their own checks on three ranks."""
+"""The manual's whole C++ programs pass their own checks, and its fragments run without error."""
 
-import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
+from manual import SETTINGS, run, run_ranks, samples
+from mpi_jobs import BUILD_DIR, ROOT, launch, part, succeeded
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD_DIR = ROOT / os.environ.get("SHARDWISE_BUILD_DIR", "build/dev")
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-CPP_BLOCK = re.compile(r"^```cpp\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-
-
-def programs(page):
-    """Each whole program of a page, with the line that it starts on."""
-    text = page.read_text(encoding="utf-8")
-    for block in CPP_BLOCK.finditer(text):
-        if "int main" in block[1]:
-            yield text.count("\n", 0, block.start(1)) + 1, block[1]
+LIBRARIES = BUILD_DIR / "lib"
+PROGRAMS = [sample for sample in samples("cpp") if "int main" in sample.code]
+FRAGMENTS = [sample for sample in samples("cpp") if sample not in PROGRAMS]
 
 
-def run(*command):
-    environment = os.environ | {"SHARDWISE_TIMEOUT": "20"}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stdout + result.stderr
+def placed(sample):
+    """The compiler's messages then point into the page."""
+    return f'#line {sample.line} "{sample.page.relative_to(ROOT)}"\n{sample.code}'
 
 
-@pytest.fixture(scope="module")
-def compiler():
-    """The one that built the library, since another may have another ABI."""
-    if not (BUILD_DIR / "lib/libshardwise.so").exists():
+@pytest.fixture
+def build(tmp_path):
+    """Uses the compiler that built the library, since another may have another ABI."""
+    if not (LIBRARIES / "libshardwise.so").exists():
         pytest.fail(f"{BUILD_DIR} has no library: build it, or set SHARDWISE_BUILD_DIR")
     cache = (BUILD_DIR / "CMakeCache.txt").read_text()
-    return re.search(r"^CMAKE_CXX_COMPILER:\w+=(.+)$", cache, re.MULTILINE)[1]
+    compiler = re.search(r"^CMAKE_CXX_COMPILER:\w+=(.+)$", cache, re.MULTILINE)[1]
+    flags = ["-std=c++20", "-O0", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'include'}"]
+    linking = ["-pthread", f"-L{LIBRARIES}", f"-Wl,-rpath,{LIBRARIES}", "-lshardwise"]
+
+    def build(code, *more):
+        source, program = tmp_path / "sample.cpp", tmp_path / "sample"
+        source.write_text(code, encoding="utf-8")
+        run(compiler, *flags, source, "-o", program, *more, *linking)
+        return program
+
+    return build
 
 
 def test_the_readme_has_a_program():
-    assert list(programs(ROOT / "README.md"))
+    assert any(sample.page.name == "README.md" for sample in PROGRAMS)
 
 
-@pytest.mark.parametrize(
-    ("page", "line", "code"),
-    [
-        pytest.param(page, line, code, id=f"{page.name}:{line}")
-        for page in PAGES
-        for line, code in programs(page)
-    ],
-)
-def test_program_passes_its_own_check(page, line, code, compiler, tmp_path):
-    source, program, libraries = tmp_path / "sample.cpp", tmp_path / "sample", BUILD_DIR / "lib"
-    # The compiler's messages then point into the page.
-    source.write_text(f'#line {line} "{page.relative_to(ROOT)}"\n{code}', encoding="utf-8")
-    flags = ["-std=c++20", "-O0", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'include'}"]
-    linking = ["-pthread", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lshardwise"]
-    run(compiler, *flags, source, "-o", program, *linking)
-    run(BUILD_DIR / "bin/shardwise", "run", "-n", "3", program)
+@pytest.mark.parametrize("sample", PROGRAMS, ids=str)
+def test_program_passes_its_own_check(sample, build):
+    if "shardwise/mpi.hpp" in sample.code:
+        library = part("openmpi")
+        flags = run("pkg-config", "--cflags", "--libs", "ompi-c").split()
+        program = build(placed(sample), "-DOMPI_SKIP_MPICXX", library, *flags)
+        succeeded(launch("shm 3", program, variables=SETTINGS))
+    else:
+        run_ranks(3, build(placed(sample)))
+
+
+def test_every_fragment_runs(build):
+    """In one program, since reading the headers is most of the compiler's time."""
+    code, calls = '#include "fragment_scope.hpp"\n', ""
+    for n, sample in enumerate(FRAGMENTS):
+        code += f"struct Fragment{n} : FragmentScope {{ void run() {{\n{placed(sample)}}} }};\n"
+        calls += f'if (sw::world().rank() == 0) std::cout << "{sample}" << std::endl;\n'
+        calls += f"Fragment{n}().run();\n"
+    flags = ["-Wno-unused", f"-I{Path(__file__).parent}"]
+    output = run_ranks(6, build(f"{code}int main() {{\n{calls}}}\n", *flags))
+    assert str(FRAGMENTS[-1]) in output

@@ -1,18 +1,14 @@
-"""The manual's whole Python programs pass their own checks on three ranks."""
+"""The manual's Python samples are whole programs, which pass their own checks on three ranks."""
 
 import importlib.util
-import os
 import re
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from manual import SETTINGS, prose, run, run_ranks, samples
+from mpi_jobs import BUILD_DIR, ROOT, launch, succeeded
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD_DIR = ROOT / os.environ.get("SHARDWISE_BUILD_DIR", "build/dev")
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+PROGRAMS = list(samples("python"))
 
 PRINT_PUBLIC_NAMES = """
 import shardwise as sw
@@ -24,49 +20,36 @@ for name in sw.__all__:
 """
 
 
-def programs(page):
-    """Each whole program of a page, with the line that it starts on."""
-    text = page.read_text(encoding="utf-8")
-    for block in PYTHON_BLOCK.finditer(text):
-        if "import shardwise" in block[1]:
-            yield text.count("\n", 0, block.start(1)) + 1, block[1]
-
-
-def run(*command):
+@pytest.fixture
+def variables():
     if not (BUILD_DIR / "python/shardwise").is_dir():
         pytest.fail(f"{BUILD_DIR} has no Python package: build it, or set SHARDWISE_BUILD_DIR")
-    settings = {"PYTHONPATH": str(BUILD_DIR / "python"), "SHARDWISE_TIMEOUT": "20"}
-    environment = os.environ | settings | {"PYTHONOPTIMIZE": ""}  # The checks are assertions.
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+    return {"PYTHONPATH": BUILD_DIR / "python", "PYTHONOPTIMIZE": ""}  # The checks are assertions.
 
 
 def test_the_readme_has_a_program():
-    assert list(programs(ROOT / "README.md"))
+    assert any(sample.page.name == "README.md" for sample in PROGRAMS)
 
 
-@pytest.mark.parametrize(
-    ("line", "code"),
-    [
-        pytest.param(line, code, id=f"{page.name}:{line}")
-        for page in PAGES
-        for line, code in programs(page)
-    ],
-)
-def test_program_passes_its_own_check(line, code, tmp_path):
-    for framework in ("jax", "torch"):
-        if f"import {framework}" in code and not importlib.util.find_spec(framework):
-            pytest.skip(f"needs {framework}; `make test-all` runs it")
+@pytest.mark.parametrize("sample", PROGRAMS, ids=str)
+def test_program_passes_its_own_check(sample, variables, tmp_path):
+    imported = re.findall(r"^(?:import|from) (\w+)", sample.code, re.MULTILINE)
+    for package in ("jax", "mpi4py", "torch"):
+        if package in imported and not importlib.util.find_spec(package):
+            pytest.skip(f"needs {package}; `make test-all` runs it")
     source = tmp_path / "sample.py"
     # A traceback then has the page's line numbers.
-    source.write_text("\n" * (line - 1) + code, encoding="utf-8")
-    run(BUILD_DIR / "bin/shardwise", "run", "-n", "3", sys.executable, "-W", "error", source)
+    source.write_text("\n" * (sample.line - 1) + sample.code, encoding="utf-8")
+    command = [sys.executable, "-W", "error", source]
+    if "mpi4py" in imported:
+        open_mpi = {"MPI4PY_LIBMPI": "libmpi.so.40"}
+        succeeded(launch("shm 3", *command, variables=SETTINGS | variables | open_mpi))
+    else:
+        run_ranks(3, *command, **variables)
 
 
-def test_the_reference_has_every_public_name():
-    page = PYTHON_BLOCK.sub("", (ROOT / "docs/python.md").read_text(encoding="utf-8"))
-    code = " ".join(re.findall(r"`([^`\n]+)`", page))
-    names = set(run(sys.executable, "-c", PRINT_PUBLIC_NAMES).split())
+def test_the_reference_has_every_public_name(variables):
+    code = " ".join(re.findall(r"`([^`\n]+)`", prose(ROOT / "docs/python.md")))
+    names = set(run(sys.executable, "-c", PRINT_PUBLIC_NAMES, **variables).split())
     assert "all_reduce" in names
     assert names - set(re.findall(r"\w+", code)) == set()
