@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 from mpi_jobs import BIN, ROOT, call, succeeded
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,6 +21,10 @@ class Sample:
     def __str__(self):
         return f"{self.page.name}:{self.line}"
 
+    @property
+    def needs_gpu(self):
+        return bool(re.search("cuda|cupy", self.code, re.IGNORECASE))
+
 
 def samples(language):
     for page in PAGES:
@@ -35,6 +40,11 @@ def prose(page):
 
 def run(*command, **variables):
     return succeeded(call(command, SETTINGS | variables, patience=300)).stdout
+
+
+def require_gpu():
+    if not re.search(r"^GPUs +[1-9]", run(BIN / "shardwise", "info"), re.MULTILINE):
+        pytest.skip("needs a GPU")
 
 
 def run_ranks(ranks, *command, **variables):

@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 
 import pytest
-from manual import SETTINGS, run, run_ranks, samples
+from manual import SETTINGS, require_gpu, run, run_ranks, samples
 from mpi_jobs import BUILD_DIR, ROOT, launch, part, succeeded
 
 LIBRARIES = BUILD_DIR / "lib"
 PROGRAMS = [sample for sample in samples("cpp") if "int main" in sample.code]
-FRAGMENTS = [sample for sample in samples("cpp") if sample not in PROGRAMS]
+FRAGMENTS = [sample for sample in samples("cpp") if sample not in PROGRAMS and not sample.needs_gpu]
 
 
 def placed(sample):
@@ -17,20 +17,31 @@ def placed(sample):
     return f'#line {sample.line} "{sample.page.relative_to(ROOT)}"\n{sample.code}'
 
 
+def configured(name):
+    cache = (BUILD_DIR / "CMakeCache.txt").read_text()
+    return Path(re.search(rf"^{name}:\w+=(.+)$", cache, re.MULTILINE)[1])
+
+
+def cuda_flags():
+    if not (LIBRARIES / "libshardwise_cuda.so").exists():
+        pytest.skip("the build has no CUDA part")
+    runtime = configured("CUDA_cudart_LIBRARY")
+    headers = runtime.parents[1] / "include"
+    return ["-isystem", headers, "-lshardwise_cuda", runtime, f"-Wl,-rpath,{runtime.parent}"]
+
+
 @pytest.fixture
 def build(tmp_path):
     """Uses the compiler that built the library, since another may have another ABI."""
     if not (LIBRARIES / "libshardwise.so").exists():
         pytest.fail(f"{BUILD_DIR} has no library: build it, or set SHARDWISE_BUILD_DIR")
-    cache = (BUILD_DIR / "CMakeCache.txt").read_text()
-    compiler = re.search(r"^CMAKE_CXX_COMPILER:\w+=(.+)$", cache, re.MULTILINE)[1]
     flags = ["-std=c++20", "-O0", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'include'}"]
     linking = ["-pthread", f"-L{LIBRARIES}", f"-Wl,-rpath,{LIBRARIES}", "-lshardwise"]
 
     def build(code, *more):
         source, program = tmp_path / "sample.cpp", tmp_path / "sample"
         source.write_text(code, encoding="utf-8")
-        run(compiler, *flags, source, "-o", program, *more, *linking)
+        run(configured("CMAKE_CXX_COMPILER"), *flags, source, "-o", program, *more, *linking)
         return program
 
     return build
@@ -47,6 +58,10 @@ def test_program_passes_its_own_check(sample, build):
         flags = run("pkg-config", "--cflags", "--libs", "ompi-c").split()
         program = build(placed(sample), "-DOMPI_SKIP_MPICXX", library, *flags)
         succeeded(launch("shm 3", program, variables=SETTINGS))
+    elif sample.needs_gpu:
+        program = build(placed(sample), *cuda_flags())
+        require_gpu()
+        run_ranks(3, program)
     else:
         run_ranks(3, build(placed(sample)))
 

@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from manual import SETTINGS, prose, run, run_ranks, samples
+from manual import SETTINGS, prose, require_gpu, run, run_ranks, samples
 from mpi_jobs import BUILD_DIR, ROOT, launch, succeeded
 
 PROGRAMS = list(samples("python"))
@@ -33,10 +33,12 @@ def test_the_readme_has_a_program():
 
 @pytest.mark.parametrize("sample", PROGRAMS, ids=str)
 def test_program_passes_its_own_check(sample, variables, tmp_path):
+    if sample.needs_gpu:
+        require_gpu()
     imported = re.findall(r"^(?:import|from) (\w+)", sample.code, re.MULTILINE)
-    for package in ("jax", "mpi4py", "torch"):
+    for package in ("cupy", "jax", "mpi4py", "torch"):
         if package in imported and not importlib.util.find_spec(package):
-            pytest.skip(f"needs {package}; `make test-all` runs it")
+            pytest.skip(f"needs {package}; `make test-all` has all but CuPy")
     source = tmp_path / "sample.py"
     # A traceback then has the page's line numbers.
     source.write_text("\n" * (sample.line - 1) + sample.code, encoding="utf-8")
