@@ -1,5 +1,6 @@
 #include "collectives/place.hpp"
 
+#include "collectives/result_maker.hpp"
 #include "transport/waiter.hpp"
 
 namespace shardwise::detail {
@@ -43,6 +44,10 @@ Array Place::result(const Output& out, DType dtype, const Shape& shape) const {
     return out;
   }
   if (!queue_) return Array::empty(shape, dtype);
+  if (const ResultMaker* const maker = ResultMaker::of(out)) {
+    require_bytes(shape, dtype);
+    if (Array made = maker->make(dtype, shape)) return made;
+  }
   std::shared_ptr<void> memory = queue_->allocate(require_bytes(shape, dtype));
   const MutableView view(memory.get(), dtype, shape, queue_->device);
   return Array(view, std::move(memory));
