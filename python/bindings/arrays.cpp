@@ -4,8 +4,8 @@
 #include <nanobind/stl/string_view.h>
 #include <numpy/arrayobject.h>
 
+#include "core/checks.hpp"
 #include "core/dtypes.hpp"
-#include "core/text.hpp"
 
 namespace shardwise::python {
 namespace {
@@ -48,13 +48,21 @@ Input view_of_numpy(nb::handle object) {
   return static_cast<const View&>(view);
 }
 
-Operand to_operand(nb::handle object, const char* name, bool writes) {
+Operand gpu_operand(nb::handle array, const nb::object& kind, const char* name, bool writes,
+                    GpuCall* gpu) {
+  const nb::object memory =
+      gpu != nullptr ? gpu->take(array, kind, name, writes)
+                     : call_python(package_attribute("_gpu_call", "look_at"), array, kind);
+  return {nb::cast<const GpuMemory&>(memory).view, memory, kind};
+}
+
+Operand to_operand(nb::handle object, const char* name, bool writes, GpuCall* gpu) {
   if (PyArray_CheckExact(object.ptr()) && PyArray_ISNOTSWAPPED(as_numpy(object))) {
     return {view_of_numpy(object), nb::borrow(object), {}};
   }
   const nb::object pair = call_python(hooks().convert, object, nb::str(name), nb::bool_(writes));
   const nb::object array = pair[0], kind = pair[1];
-  if (!PyArray_Check(array.ptr())) reject(name, " did not convert to an array");
+  if (!PyArray_Check(array.ptr())) return gpu_operand(array, kind, name, writes, gpu);
   return {view_of_numpy(array), array, kind.is_none() ? nb::object() : kind};
 }
 
@@ -85,12 +93,12 @@ void import_numpy() {
              package_attribute("_dtypes", "from_label").release()};
 }
 
-Operand read_operand(nb::handle object, const char* name) {
-  return to_operand(object, name, false);
+Operand read_operand(nb::handle object, const char* name, GpuCall* gpu) {
+  return to_operand(object, name, false, gpu);
 }
 
-Operand write_operand(nb::handle object, const char* name) {
-  Operand operand = to_operand(object, name, true);
+Operand write_operand(nb::handle object, const char* name, GpuCall& gpu) {
+  Operand operand = to_operand(object, name, true, &gpu);
   if (!operand.view.is_writable()) reject(name, " is read-only");
   return operand;
 }
@@ -126,8 +134,11 @@ nb::object to_python(const Array& array, nb::handle kind) {
   return kind ? call_python(nb::getattr(kind, "wrap"), to_numpy(array)) : to_numpy(array);
 }
 
-nb::object to_python_scalar(const Array& array, nb::handle kind) {
-  const nb::object result = to_python(array, kind);
+nb::object to_python(const Array& array, nb::handle kind, GpuCall& gpu) {
+  return is_gpu(array.device()) ? gpu.result(array, kind) : to_python(array, kind);
+}
+
+nb::object as_scalar(const nb::object& result) {
   return PyArray_IsZeroDim(result.ptr()) ? nb::object(result[nb::tuple()]) : result;
 }
 

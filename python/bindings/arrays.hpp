@@ -1,9 +1,8 @@
 // Between Python's arrays and the library's. Plain NumPy arrays are read here; every other kind of
-// object is first given a NumPy view by the package's `_kinds` module.
+// object in host memory is first given a NumPy view by the package's `_kinds` module.
 #pragma once
 
-#include "interpreter.hpp"
-#include "shardwise/shardwise.hpp"
+#include "gpus.hpp"
 
 namespace shardwise::python {
 
@@ -19,10 +18,11 @@ struct Operand {
   nb::object kind;    ///< Makes results of the same kind; unset for NumPy arrays.
 };
 
-/// Throws ArgumentError, or whatever the object's own code raises.
-Operand read_operand(nb::handle object, const char* name);
+/// Throws ArgumentError, or whatever the object's own code raises. Without `gpu`, the elements of
+/// an array on a GPU must not be used.
+Operand read_operand(nb::handle object, const char* name, GpuCall* gpu = nullptr);
 /// Likewise, for an object that is to be written.
-Operand write_operand(nb::handle object, const char* name);
+Operand write_operand(nb::handle object, const char* name, GpuCall& gpu);
 Output as_output(const Operand& operand);
 
 DType dtype_from_numpy(nb::handle dtype);
@@ -30,7 +30,9 @@ nb::object dtype_to_numpy(DType dtype);
 
 /// An array of that kind which shares the memory, or None if there is no array.
 nb::object to_python(const Array& array, nb::handle kind = {});
-/// Likewise, but a NumPy array of no axes becomes a scalar, as in NumPy's own sums.
-nb::object to_python_scalar(const Array& array, nb::handle kind);
+/// Likewise, for the result of a call, which may be on a GPU.
+nb::object to_python(const Array& array, nb::handle kind, GpuCall& gpu);
+/// A NumPy array of no axes becomes a scalar, as in NumPy's own sums.
+nb::object as_scalar(const nb::object& result);
 
 }  // namespace shardwise::python

@@ -11,14 +11,14 @@ namespace shardwise::python {
 namespace {
 
 template <class Bind>
-nb::object group_call(const Group& group, const char* call, Arg start, Bind bind) {
-  return invoke(group, group, call, start, bind);
+nb::object group_call(const Group& group, const char* call, Arg start, Arg stream, Bind bind) {
+  return invoke(group, group, call, start, stream, bind);
 }
 
 // A message involves no vote, so a bad argument is this rank's error alone.
 template <class Bind>
-nb::object message_call(const Group& group, const char* call, Arg start, Bind bind) {
-  Arrays arrays;
+nb::object message_call(const Group& group, const char* call, Arg start, Arg stream, Bind bind) {
+  Arrays arrays(stream);
   std::optional<decltype(bind(arrays))> bound;
   try {
     bound.emplace(bind(arrays));
@@ -43,58 +43,63 @@ int read_source(Arg source) {
 }
 
 void bind_reductions(nb::class_<Group>& type) {
-  method(type, "all_reduce", [](const Group& g, Arg start, Arg x, Arg op, Arg precision, Arg out) {
-    return group_call(g, "all_reduce", start, [&](Arrays& a) {
-      const Input in = a.input(x);
-      return [in, o = AllReduceOptions{read_op(op), read_precision(precision), a.output(out)}](
-                 const auto& on) { return on.all_reduce(in, o); };
-    });
-  });
-  method(type, "reduce",
-         [](const Group& g, Arg start, Arg x, Arg op, Arg root, Arg precision, Arg out) {
-           return group_call(g, "reduce", start, [&](Arrays& a) {
+  method(type, "all_reduce",
+         [](const Group& g, Arg start, Arg x, Arg op, Arg precision, Arg out, Arg stream) {
+           return group_call(g, "all_reduce", start, stream, [&](Arrays& a) {
              const Input in = a.input(x);
-             const int to = read_int(root, "root");
-             return [in, o = ReduceOptions{read_op(op), to, read_precision(precision),
-                                           root_output(a, out, g, to)}](const auto& on) {
-               return on.reduce(in, o);
+             return [in, o = AllReduceOptions{read_op(op), read_precision(precision), a.output(out),
+                                              a.stream()}](const auto& on) {
+               return on.all_reduce(in, o);
              };
            });
          });
+  method(
+      type, "reduce",
+      [](const Group& g, Arg start, Arg x, Arg op, Arg root, Arg precision, Arg out, Arg stream) {
+        return group_call(g, "reduce", start, stream, [&](Arrays& a) {
+          const Input in = a.input(x);
+          const int to = read_int(root, "root");
+          return [in, o = ReduceOptions{read_op(op), to, read_precision(precision),
+                                        root_output(a, out, g, to), a.stream()}](const auto& on) {
+            return on.reduce(in, o);
+          };
+        });
+      });
   method(type, "scan",
-         [](const Group& g, Arg start, Arg x, Arg op, Arg exclusive, Arg precision, Arg out) {
-           return group_call(g, "scan", start, [&](Arrays& a) {
+         [](const Group& g, Arg start, Arg x, Arg op, Arg exclusive, Arg precision, Arg out,
+            Arg stream) {
+           return group_call(g, "scan", start, stream, [&](Arrays& a) {
              const Input in = a.input(x);
              return [in, o = ScanOptions{read_op(op), read_bool(exclusive, "exclusive"),
-                                         read_precision(precision),
-                                         a.output(out)}](const auto& on) { return on.scan(in, o); };
+                                         read_precision(precision), a.output(out),
+                                         a.stream()}](const auto& on) { return on.scan(in, o); };
            });
          });
   method(type, "reduce_scatter",
-         [](const Group& g, Arg start, Arg x, Arg op, Arg axis, Arg sizes, Arg precision, Arg out) {
-           return group_call(g, "reduce_scatter", start, [&](Arrays& a) {
+         [](const Group& g, Arg start, Arg x, Arg op, Arg axis, Arg sizes, Arg precision, Arg out,
+            Arg stream) {
+           return group_call(g, "reduce_scatter", start, stream, [&](Arrays& a) {
              const Input in = a.input(x);
              return [in, o = ReduceScatterOptions{
                              read_op(op), read_int(axis, "axis"), read_ints(sizes, "sizes"),
-                             read_precision(precision), a.output(out)}](const auto& on) {
-               return on.reduce_scatter(in, o);
-             };
+                             read_precision(precision), a.output(out),
+                             a.stream()}](const auto& on) { return on.reduce_scatter(in, o); };
            });
          });
-  method(type, "sum", [](const Group& g, Arg start, Arg x, Arg axis, Arg how, Arg out) {
-    return group_call(g, "sum", start, [&](Arrays& a) {
+  method(type, "sum", [](const Group& g, Arg start, Arg x, Arg axis, Arg how, Arg out, Arg stream) {
+    return group_call(g, "sum", start, stream, [&](Arrays& a) {
       const Input in = a.input(x);
       a.gives_scalar = true;
-      return [in, o = SumOptions{read_optional_int(axis, "axis"), read_method(how), a.output(out)}](
-                 const auto& on) { return on.sum(in, o); };
+      return [in, o = SumOptions{read_optional_int(axis, "axis"), read_method(how), a.output(out),
+                                 a.stream()}](const auto& on) { return on.sum(in, o); };
     });
   });
   method(type, "sum_by_index",
-         [](const Group& g, Arg start, Arg values, Arg index, Arg n_local, Arg out) {
-           return group_call(g, "sum_by_index", start, [&](Arrays& a) {
-             const Input in = a.input(values, "values");
-             return [in, rows = a.input(index, "index"), n = read_int64(n_local, "n_local"),
-                     o = SumByIndexOptions{a.output(out)}](const auto& on) {
+         [](const Group& g, Arg start, Arg values, Arg index, Arg n_local, Arg out, Arg stream) {
+           return group_call(g, "sum_by_index", start, stream, [&](Arrays& a) {
+             const Input in = a.input(values, "values"), rows = a.input(index, "index");
+             return [in, rows, n = read_int64(n_local, "n_local"),
+                     o = SumByIndexOptions{a.output(out), a.stream()}](const auto& on) {
                return on.sum_by_index(in, rows, n, o);
              };
            });
@@ -102,87 +107,88 @@ void bind_reductions(nb::class_<Group>& type) {
 }
 
 void bind_moves(nb::class_<Group>& type) {
-  method(type, "broadcast", [](const Group& g, Arg start, Arg x, Arg root, Arg out) {
-    return group_call(g, "broadcast", start, [&](Arrays& a) {
+  method(type, "broadcast", [](const Group& g, Arg start, Arg x, Arg root, Arg out, Arg stream) {
+    return group_call(g, "broadcast", start, stream, [&](Arrays& a) {
       const Input in = root_input(a, x);
-      return [in, o = BroadcastOptions{read_int(root, "root"), a.output(out)}](const auto& on) {
-        return on.broadcast(in, o);
-      };
+      return [in, o = BroadcastOptions{read_int(root, "root"), a.output(out), a.stream()}](
+                 const auto& on) { return on.broadcast(in, o); };
     });
   });
   method(type, "scatter",
-         [](const Group& g, Arg start, Arg x, Arg axis, Arg root, Arg sizes, Arg out) {
-           return group_call(g, "scatter", start, [&](Arrays& a) {
+         [](const Group& g, Arg start, Arg x, Arg axis, Arg root, Arg sizes, Arg out, Arg stream) {
+           return group_call(g, "scatter", start, stream, [&](Arrays& a) {
              const Input in = root_input(a, x);
              return [in, o = ScatterOptions{read_int(axis, "axis"), read_int(root, "root"),
-                                            read_ints(sizes, "sizes"), a.output(out)}](
+                                            read_ints(sizes, "sizes"), a.output(out), a.stream()}](
                         const auto& on) { return on.scatter(in, o); };
            });
          });
-  method(type, "gather", [](const Group& g, Arg start, Arg x, Arg axis, Arg root, Arg out) {
-    return group_call(g, "gather", start, [&](Arrays& a) {
-      const Input in = a.input(x);
-      const int to = read_int(root, "root");
-      return [in, o = GatherOptions{read_int(axis, "axis"), to, root_output(a, out, g, to)}](
-                 const auto& on) { return on.gather(in, o); };
-    });
-  });
-  method(type, "all_gather", [](const Group& g, Arg start, Arg x, Arg axis, Arg out) {
-    return group_call(g, "all_gather", start, [&](Arrays& a) {
-      const Input in = a.input(x);
-      return [in, o = AllGatherOptions{read_int(axis, "axis"), a.output(out)}](const auto& on) {
-        return on.all_gather(in, o);
-      };
-    });
-  });
-  method(type, "all_to_all",
-         [](const Group& g, Arg start, Arg x, Arg split, Arg concat, Arg sizes, Arg out) {
-           return group_call(g, "all_to_all", start, [&](Arrays& a) {
+  method(type, "gather",
+         [](const Group& g, Arg start, Arg x, Arg axis, Arg root, Arg out, Arg stream) {
+           return group_call(g, "gather", start, stream, [&](Arrays& a) {
              const Input in = a.input(x);
-             return [in, o = AllToAllOptions{
-                             read_int(split, "split_axis"), read_int(concat, "concat_axis"),
-                             read_ints(sizes, "sizes"), a.output(out)}](const auto& on) {
-               return on.all_to_all(in, o);
-             };
+             const int to = read_int(root, "root");
+             return
+                 [in, o = GatherOptions{read_int(axis, "axis"), to, root_output(a, out, g, to),
+                                        a.stream()}](const auto& on) { return on.gather(in, o); };
            });
          });
+  method(type, "all_gather", [](const Group& g, Arg start, Arg x, Arg axis, Arg out, Arg stream) {
+    return group_call(g, "all_gather", start, stream, [&](Arrays& a) {
+      const Input in = a.input(x);
+      return [in, o = AllGatherOptions{read_int(axis, "axis"), a.output(out), a.stream()}](
+                 const auto& on) { return on.all_gather(in, o); };
+    });
+  });
+  method(
+      type, "all_to_all",
+      [](const Group& g, Arg start, Arg x, Arg split, Arg concat, Arg sizes, Arg out, Arg stream) {
+        return group_call(g, "all_to_all", start, stream, [&](Arrays& a) {
+          const Input in = a.input(x);
+          return [in, o = AllToAllOptions{
+                          read_int(split, "split_axis"), read_int(concat, "concat_axis"),
+                          read_ints(sizes, "sizes"), a.output(out), a.stream()}](const auto& on) {
+            return on.all_to_all(in, o);
+          };
+        });
+      });
   method(type, "barrier", [](const Group& g, Arg start) {
-    return group_call(g, "barrier", start,
+    return group_call(g, "barrier", start, nb::none(),
                       [](Arrays&) { return [](const auto& on) { return on.barrier(); }; });
   });
 }
 
 void bind_messages(nb::class_<Group>& type) {
-  method(type, "send", [](const Group& g, Arg start, Arg x, Arg to, Arg tag) {
-    return message_call(g, "send", start, [&](Arrays& a) {
-      return [in = a.input(x), peer = read_int(to, "to"), o = SendOptions{read_int(tag, "tag")}](
+  method(type, "send", [](const Group& g, Arg start, Arg x, Arg to, Arg tag, Arg stream) {
+    return message_call(g, "send", start, stream, [&](Arrays& a) {
+      const Input in = a.input(x);
+      return [in, peer = read_int(to, "to"), o = SendOptions{read_int(tag, "tag"), a.stream()}](
                  const auto& on) { return on.send(in, peer, o); };
     });
   });
-  method(type, "recv", [](const Group& g, Arg start, Arg source, Arg tag, Arg out) {
-    return message_call(g, "recv", start, [&](Arrays& a) {
-      return [peer = read_source(source), o = RecvOptions{read_int(tag, "tag"), a.output(out)}](
+  method(type, "recv", [](const Group& g, Arg start, Arg source, Arg tag, Arg out, Arg stream) {
+    return message_call(g, "recv", start, stream, [&](Arrays& a) {
+      return [peer = read_source(source),
+              o = RecvOptions{read_int(tag, "tag"), a.output(out), nullptr, a.stream()}](
                  const auto& on) { return on.recv(peer, o); };
     });
   });
-  method(type, "recv_from", [](const Group& g, Arg source, Arg tag, Arg out) {
+  method(type, "recv_from", [](const Group& g, Arg source, Arg tag, Arg out, Arg stream) {
     Envelope envelope;
-    const nb::object array = message_call(g, "recv", nb::none(), [&](Arrays& a) {
+    const nb::object array = message_call(g, "recv", nb::none(), stream, [&](Arrays& a) {
       return [peer = read_source(source),
-              o = RecvOptions{read_int(tag, "tag"), a.output(out), &envelope}](const auto& on) {
-        return on.recv(peer, o);
-      };
+              o = RecvOptions{read_int(tag, "tag"), a.output(out), &envelope, a.stream()}](
+                 const auto& on) { return on.recv(peer, o); };
     });
     return nb::make_tuple(array, envelope.source);
   });
   method(type, "sendrecv",
-         [](const Group& g, Arg start, Arg x, Arg to, Arg source, Arg tag, Arg out) {
-           return message_call(g, "sendrecv", start, [&](Arrays& a) {
+         [](const Group& g, Arg start, Arg x, Arg to, Arg source, Arg tag, Arg out, Arg stream) {
+           return message_call(g, "sendrecv", start, stream, [&](Arrays& a) {
              const Input in = a.input(x);
              return [in, next = read_int(to, "to"), previous = read_source(source),
-                     o = RecvOptions{read_int(tag, "tag"), a.output(out)}](const auto& on) {
-               return on.sendrecv(in, next, previous, o);
-             };
+                     o = RecvOptions{read_int(tag, "tag"), a.output(out), nullptr, a.stream()}](
+                        const auto& on) { return on.sendrecv(in, next, previous, o); };
            });
          });
 }

@@ -5,29 +5,31 @@
 namespace shardwise::python {
 
 Input Arrays::input(Arg object, const char* name) {
-  Operand operand = read_operand(object, name);
+  Operand operand = read_operand(object, name, &gpu);
   if (count_ == 0) kind = std::move(operand.kind);
   held_.at(count_++) = std::move(operand.holder);
   return std::move(operand.view);
 }
 
 Output Arrays::output(Arg object, const char* name) {
-  if (object.is_none()) return {};
-  Operand operand = write_operand(object, name);
+  if (object.is_none()) return gpu.room();
+  Operand operand = write_operand(object, name, gpu);
   held_.at(count_++) = std::move(operand.holder);
   out_ = nb::borrow(object);
   return as_output(operand);
 }
 
-nb::object Arrays::result(const Array& array) const {
-  if (!array || gives_nothing) return nb::none();
-  if (out_) return out_;
-  return gives_scalar ? to_python_scalar(array, kind) : to_python(array, kind);
+nb::object Arrays::result(const Array& array) {
+  nb::object given = nb::none();
+  if (array && !gives_nothing) given = out_ ? out_ : to_python(array, kind, gpu);
+  gpu.finish();
+  return gives_scalar && !out_ ? as_scalar(given) : given;
 }
 
-nb::tuple results_of(std::span<const Arrays> arrays, std::span<const Array> results) {
+nb::tuple results_of(std::span<Arrays> arrays, std::span<const Array> results) {
   nb::list list;
-  for (std::size_t i = 0; i < results.size(); ++i) list.append(arrays[i].result(results[i]));
+  for (std::size_t i = 0; i < arrays.size(); ++i)
+    list.append(arrays[i].result(i < results.size() ? results[i] : Array()));
   return nb::tuple(list);
 }
 
@@ -37,7 +39,7 @@ std::vector<std::unique_ptr<PendingWork::State>>& PendingWork::orphans() {
 }
 
 PendingWork::PendingWork(Work work, std::vector<Arrays> arrays, bool gives_tuple)
-    : state_(std::make_unique<State>(State{std::move(work), std::move(arrays), gives_tuple, {}})) {
+    : state_(std::make_unique<State>(State{std::move(arrays), std::move(work), gives_tuple, {}})) {
   // Freeing one can run any Python code, so the list is taken out of reach first.
   for (auto& orphan : std::exchange(orphans(), {})) {
     if (!orphan->work.done()) orphans().push_back(std::move(orphan));
@@ -57,7 +59,7 @@ nb::object PendingWork::wait() {
   const std::vector<Array> results = without_gil([&] { return state_->work.wait_all(); });
   const nb::tuple all = results_of(state_->arrays, results);
   if (state_->gives_tuple) return state_->result = all;
-  return state_->result = results.empty() ? nb::none() : nb::object(all[0]);
+  return state_->result = all.size() == 0 ? nb::none() : nb::object(all[0]);
 }
 
 std::string reason_for_failure() {

@@ -8,13 +8,20 @@ namespace shardwise::python {
 /// One call's arrays. It keeps them alive, and knows what the call is to return.
 class Arrays {
  public:
+  Arrays() = default;
+  explicit Arrays(Arg stream) : gpu(stream) {}
+
   /// The first input sets the kind of the result.
   Input input(Arg object, const char* name = "x");
   /// None gives no array. If there is one, the call returns that very object.
   Output output(Arg object, const char* name = "out");
+  /// After the arrays, since they set the default.
+  Stream stream() { return gpu.stream(); }
 
-  [[nodiscard]] nb::object result(const Array& array) const;
+  /// Ends the call.
+  nb::object result(const Array& array);
 
+  GpuCall gpu;
   nb::object kind;
   bool gives_scalar = false, gives_nothing = false;
 
@@ -40,8 +47,8 @@ class PendingWork {
 
  private:
   struct State {
+    std::vector<Arrays> arrays;  // They hold the stream on which the work's results are freed.
     Work work;
-    std::vector<Arrays> arrays;
     bool gives_tuple;
     nb::object result;
   };
@@ -51,7 +58,7 @@ class PendingWork {
   std::unique_ptr<State> state_;
 };
 
-nb::tuple results_of(std::span<const Arrays> arrays, std::span<const Array> results);
+nb::tuple results_of(std::span<Arrays> arrays, std::span<const Array> results);
 
 /// In a catch block: why an argument could not be read. Rethrows what isn't an ordinary error.
 std::string reason_for_failure();
@@ -78,7 +85,7 @@ nb::object call_or_start(const Target& target, Arg start, Arrays& arrays, const 
     return PendingWork(without_gil([&] { return bound(target.start()); }), {arrays}).wrap_in(start);
   if constexpr (std::is_void_v<decltype(bound(target))>) {
     without_gil([&] { bound(target); });
-    return nb::none();
+    return arrays.result({});
   } else {
     return arrays.result(without_gil([&] { return bound(target); }));
   }
@@ -88,9 +95,9 @@ nb::object call_or_start(const Target& target, Arg start, Arrays& arrays, const 
 /// started call. `bind(arrays)` reads the arguments, and returns
 /// a function that makes the call on `target` or on `target.start()`.
 template <class Target, class Bind>
-nb::object invoke(const Group& group, const Target& target, const char* call, Arg start,
+nb::object invoke(const Group& group, const Target& target, const char* call, Arg start, Arg stream,
                   Bind bind) {
-  Arrays arrays;
+  Arrays arrays(stream);
   std::optional<decltype(bind(arrays))> bound;
   try {
     bound.emplace(bind(arrays));

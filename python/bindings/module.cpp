@@ -54,6 +54,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   sw::transport::set_interrupt_check(sw::python::run_signal_handlers);
   module.attr("version") = sw::version();
   module.def("split_sizes", sw::split_sizes);
+  sw::python::bind_gpus(module);
   sw::python::bind_groups(module);
   sw::python::bind_teams(module);
   sw::python::bind_routes(module);

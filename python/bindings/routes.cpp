@@ -1,6 +1,6 @@
 // Routes.
+#include "core/checks.hpp"
 #include "core/dtypes.hpp"
-#include "core/text.hpp"
 #include "invoke.hpp"
 
 namespace shardwise::python {
@@ -11,28 +11,41 @@ struct GroupRoute {
   Route route;
 };
 
-GroupRoute make_route(const Group& group, Arg destinations, Arg drop) {
-  Arrays arrays;
+GroupRoute make_route(const Group& group, Arg destinations, Arg drop, Arg stream) {
+  Arrays arrays(stream);
   const auto read = [&] {
-    RouteOptions options;
+    const Input given = arrays.input(destinations, "destinations");
+    RouteOptions options{.stream = arrays.stream()};
     if (!drop.is_none()) options.drop = read_int64(drop, "drop");
-    return std::pair(arrays.input(destinations, "destinations"), options);
+    return std::pair(given, options);
   };
-  return {group, collective(group, "route", read, [&](const auto& given) {
-            return group.route(given.first, given.second);
-          })};
+  const Route route = collective(group, "route", read, [&](const auto& given) {
+    return group.route(given.first, given.second);
+  });
+  arrays.gpu.finish();
+  return {group, route};
 }
 
-std::vector<std::int64_t> read_rows(Arg rows) {
+std::vector<std::int64_t> read_rows(Arg rows, Arg stream) {
+  constexpr const char* name = "a list of rows";
+  Arrays arrays(stream);
+  const nb::object typed = call_python(package_attribute("_kinds", "typed_indices"), rows);
+  const Input given = arrays.input(typed, name);
+  const Stream on = arrays.stream();
+  const Array on_host = is_gpu(given.device())
+                            ? without_gil([&] { return Array::copy_of(given, {}, on); })
+                            : Array(as_output({given, {}, {}}));
+  arrays.gpu.finish();
   const nb::object array =
-      call_python(package_attribute("_kinds", "as_indices"), rows, nb::str("a list of rows"));
-  return read_operand(array, "a list of rows").view.to_vector<std::int64_t>();
+      call_python(package_attribute("_kinds", "as_indices"), to_python(on_host), nb::str(name));
+  return read_operand(array, name).view.to_vector<std::int64_t>();
 }
 
-GroupRoute make_route_indices(const Group& group, Arg n_rows, Arg lists) {
+GroupRoute make_route_indices(const Group& group, Arg n_rows, Arg lists, Arg stream) {
   const auto read = [&] {
-    return std::pair(read_int64(n_rows, "n_rows"),
-                     read_each(lists, "rows_for_each_rank", read_rows));
+    return std::pair(
+        read_int64(n_rows, "n_rows"),
+        read_each(lists, "rows_for_each_rank", [&](Arg rows) { return read_rows(rows, stream); }));
   };
   return {group, collective(group, "route_indices", read, [&](const auto& given) {
             return group.route_indices(given.first, given.second);
@@ -41,7 +54,7 @@ GroupRoute make_route_indices(const Group& group, Arg n_rows, Arg lists) {
 
 // With one field, `out` is an array; with several, a sequence of them.
 nb::object apply_fields(const GroupRoute& self, Arg start, const nb::tuple& fields, Arg packed,
-                        Arg out) {
+                        Arg out, Arg stream) {
   const bool several = fields.size() != 1;
   std::vector<Arrays> arrays(fields.size());
   std::vector<Input> inputs;
@@ -54,15 +67,18 @@ nb::object apply_fields(const GroupRoute& self, Arg start, const nb::tuple& fiel
     }
     options.packed = read_bool(packed, "packed");
     for (std::size_t i = 0; i < fields.size(); ++i) {
+      arrays[i].gpu = GpuCall(i == 0 ? nb::borrow(stream) : arrays[0].gpu.chosen_stream());
       inputs.push_back(arrays[i].input(fields[i], several ? "a field" : "x"));
       options.out.push_back(arrays[i].output(is_list ? nb::object(out[i]) : nb::borrow(out)));
     }
+    options.stream = arrays[0].stream();
   } catch (const std::exception&) {
     return refuse(self.group, "route.apply", start);
   }
-  if (!start.is_none())
-    return PendingWork(self.route.start().apply(inputs, options), std::move(arrays), several)
-        .wrap_in(start);
+  if (!start.is_none()) {
+    Work work = without_gil([&] { return self.route.start().apply(inputs, options); });
+    return PendingWork(std::move(work), std::move(arrays), several).wrap_in(start);
+  }
   const std::vector<View> views(inputs.begin(), inputs.end());
   const nb::tuple results =
       results_of(arrays, without_gil([&] { return self.route.apply(views, options); }));
@@ -95,20 +111,21 @@ void bind_routes(nb::module_& module) {
         return numbers_of(self.route, self.route.send_rows());
       });
   method(type, "apply",
-         [](const GroupRoute& self, Arg start, const nb::tuple& fields, Arg packed, Arg out) {
-           return apply_fields(self, start, fields, packed, out);
-         });
+         [](const GroupRoute& self, Arg start, const nb::tuple& fields, Arg packed, Arg out,
+            Arg stream) { return apply_fields(self, start, fields, packed, out, stream); });
   method(type, "reverse",
-         [](const GroupRoute& self, Arg start, Arg y, Arg op, Arg packed, Arg precision, Arg out) {
-           return invoke(self.group, self.route, "route.reverse", start, [&](Arrays& a) {
+         [](const GroupRoute& self, Arg start, Arg y, Arg op, Arg packed, Arg precision, Arg out,
+            Arg stream) {
+           return invoke(self.group, self.route, "route.reverse", start, stream, [&](Arrays& a) {
              const Input in = a.input(y, "y");
              return [in, o = ReverseOptions{read_op(op), read_bool(packed, "packed"),
-                                            read_precision(precision), a.output(out)}](
+                                            read_precision(precision), a.output(out), a.stream()}](
                         const auto& on) { return on.reverse(in, o); };
            });
          });
-  module.def("route", make_route, nb::arg(), nb::arg().none(), nb::arg().none());
-  module.def("route_indices", make_route_indices, nb::arg(), nb::arg().none(), nb::arg().none());
+  module.def("route", make_route, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none());
+  module.def("route_indices", make_route_indices, nb::arg(), nb::arg().none(), nb::arg().none(),
+             nb::arg().none());
 }
 
 }  // namespace shardwise::python

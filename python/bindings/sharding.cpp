@@ -3,7 +3,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "core/text.hpp"
+#include "core/checks.hpp"
 #include "invoke.hpp"
 #include "specs.hpp"
 
@@ -35,27 +35,44 @@ nb::object lasting(nb::handle kind) {
   return kind && nb::cast<bool>(kind.attr("is_array")) ? nb::borrow(kind) : nb::object();
 }
 
-Sharded owning(const ShardedArray& array, nb::handle kind) {
-  return {array, to_python(array.local(), kind), {}, nb::borrow(kind)};
-}
-
+// A part on a GPU is alive with its object, and JAX can't donate one whose capsule is held.
 Sharded borrowing(const ShardedArray& array, Arg part, const Operand& operand) {
   const nb::object kind = lasting(operand.kind);
-  return {array, kind ? nb::borrow(part) : operand.holder, operand.holder, kind};
+  const nb::object holder = is_gpu(operand.view.device()) ? nb::object() : operand.holder;
+  return {array, kind ? nb::borrow(part) : operand.holder, holder, kind};
 }
 
-Sharded result_in(const ShardedArray& array, Arg out, const std::optional<Operand>& written,
-                  nb::handle kind) {
-  return written ? borrowing(array, out, *written) : owning(array, kind);
+// Ends the call.
+Sharded owning(const ShardedArray& array, nb::handle kind, GpuCall& gpu) {
+  const nb::object local = to_python(array.local(), kind, gpu);
+  gpu.finish();
+  if (!is_gpu(array.view().device())) return {array, local, {}, nb::borrow(kind)};
+  // The part may now be in its framework's memory.
+  const Operand operand = read_operand(local, "the result");
+  return borrowing(array.with_local(operand.view), local, operand);
 }
 
-std::optional<Operand> read_out(Arg out) {
-  return out.is_none() ? std::nullopt : std::optional(write_operand(out, "out"));
-}
+/// The `out` of a call that gives a sharded array.
+class NewPart {
+ public:
+  NewPart(Arg out, Arrays& arrays) : out_(out), arrays_(arrays) {}
 
-Output output_of(const std::optional<Operand>& written) {
-  return written ? as_output(*written) : Output();
-}
+  OutOptions read() {
+    if (!out_.is_none()) written_ = write_operand(out_, "out", arrays_.gpu);
+    return {written_ ? as_output(*written_) : arrays_.gpu.room(), arrays_.stream()};
+  }
+
+  Sharded result(const ShardedArray& array, nb::handle kind) {
+    if (!written_) return owning(array, kind, arrays_.gpu);
+    arrays_.gpu.finish();
+    return borrowing(array, out_, *written_);
+  }
+
+ private:
+  Arg out_;
+  Arrays& arrays_;
+  std::optional<Operand> written_;
+};
 
 const Sharded& read_sharded(Arg array) {
   if (!nb::isinstance<Sharded>(array)) reject_value(array, "the array", "a ShardedArray");
@@ -70,19 +87,20 @@ std::pair<Spec, PlanOptions> read_target(Arg spec, Arg sizes, Arg block, Arg mes
   return {read, options};
 }
 
-Sharded shard_whole(const Mesh& mesh, Arg x, Arg spec, Arg sizes, Arg block, Arg root) {
+Sharded shard_whole(const Mesh& mesh, Arg x, Arg spec, Arg sizes, Arg block, Arg root, Arg stream) {
+  GpuCall gpu(stream);
   Operand whole;
   const auto read = [&] {
-    if (!x.is_none()) whole = read_operand(x, "x");
+    if (!x.is_none()) whole = read_operand(x, "x", &gpu);
     const Spec given = read_spec(spec);
     return std::pair(given, ShardOptions{read_part_sizes(sizes, given), read_block(block),
-                                         read_optional_int(root, "root")});
+                                         read_optional_int(root, "root"), gpu.stream()});
   };
   const auto body = [&](const auto& given) {
     return shard(whole.view, mesh, given.first, given.second);
   };
   const ShardedArray array = collective(mesh.group(), "shard", read, body);
-  return owning(array, lasting(whole.kind));
+  return owning(array, lasting(whole.kind), gpu);
 }
 
 Sharded join_parts(const Mesh& mesh, Arg part, Arg spec, Arg partial) {
@@ -97,38 +115,44 @@ Sharded join_parts(const Mesh& mesh, Arg part, Arg spec, Arg partial) {
   return borrowing(collective(mesh.group(), "from_local", read, body), part, operand);
 }
 
-Sharded reshard_array(const Sharded& self, Arg spec, Arg sizes, Arg block, Arg mesh, Arg out) {
-  Arrays arrays;
-  std::optional<Operand> written;
+Sharded reshard_array(const Sharded& self, Arg spec, Arg sizes, Arg block, Arg mesh, Arg out,
+                      Arg stream) {
+  Arrays arrays(stream);
+  NewPart part(out, arrays);
   const auto read = [&] {
-    written = read_out(out);
-    return std::pair(self.current(arrays), read_target(spec, sizes, block, mesh));
+    return std::tuple{self.current(arrays), part.read(), read_target(spec, sizes, block, mesh)};
   };
   const auto body = [&](const auto& given) {
-    const auto& [to, o] = given.second;
-    return given.first.reshard(to, {o.sizes, o.block, o.mesh, output_of(written)});
+    const auto& [array, into, target] = given;
+    const auto& [to, o] = target;
+    return array.reshard(to, {o.sizes, o.block, o.mesh, into.out, into.stream});
   };
-  return result_in(collective(self.group(), "reshard", read, body), out, written, self.kind);
+  return part.result(collective(self.group(), "reshard", read, body), self.kind);
 }
 
 template <class Reduce>
-nb::object reduce_array(const Sharded& self, const char* call, Arg axis, Arg how, Reduce reduce) {
+nb::object reduce_array(const Sharded& self, const char* call, Arg axis, Arg how, Arg stream,
+                        Reduce reduce) {
   struct Given {
     ShardedArray array;
     std::optional<int> axis;
     ShardedSumOptions options;
   };
-  Arrays arrays;
+  Arrays arrays(stream);
   const auto read = [&] {
-    return Given{self.current(arrays), read_optional_int(axis, "axis"), {read_method(how)}};
+    return Given{
+        self.current(arrays), read_optional_int(axis, "axis"), {read_method(how), arrays.stream()}};
   };
   const auto over_all = [&](const Given& given) { return reduce(given.array, given.options); };
   const auto over_axis = [&](const Given& given) {
     return reduce(given.array, given.options, given.axis.value());
   };
-  if (axis.is_none())
-    return to_python_scalar(collective(self.group(), call, read, over_all), self.kind);
-  return nb::cast(owning(collective(self.group(), call, read, over_axis), self.kind));
+  if (axis.is_none()) {
+    const Array total = collective(self.group(), call, read, over_all);
+    arrays.kind = self.kind;
+    return as_scalar(arrays.result(total));
+  }
+  return nb::cast(owning(collective(self.group(), call, read, over_axis), self.kind, arrays.gpu));
 }
 
 void bind_array_facts(nb::class_<Sharded>& type) {
@@ -154,8 +178,8 @@ void bind_array_facts(nb::class_<Sharded>& type) {
 
 void bind_array_calls(nb::class_<Sharded>& type) {
   method(type, "reshard",
-         [](const Sharded& self, Arg spec, Arg sizes, Arg block, Arg mesh, Arg out) {
-           return reshard_array(self, spec, sizes, block, mesh, out);
+         [](const Sharded& self, Arg spec, Arg sizes, Arg block, Arg mesh, Arg out, Arg stream) {
+           return reshard_array(self, spec, sizes, block, mesh, out, stream);
          });
   method(type, "plan", [](const Sharded& self, Arg spec, Arg sizes, Arg block, Arg mesh) {
     return collective(
@@ -169,23 +193,27 @@ void bind_array_calls(nb::class_<Sharded>& type) {
             self.group(), "halo", [&] { return read_halo_options(width, periodic, corners); },
             [&](const HaloOptions& options) { return self.array.halo(options); })};
   });
-  method(type, "sum", [](const Sharded& self, Arg axis, Arg how) {
-    return reduce_array(self, "sum", axis, how, [](const auto& a, auto options, auto... at) {
-      return a.sum(at..., options);
-    });
+  method(type, "sum", [](const Sharded& self, Arg axis, Arg how, Arg stream) {
+    return reduce_array(
+        self, "sum", axis, how, stream,
+        [](const auto& a, auto options, auto... at) { return a.sum(at..., options); });
   });
-  method(type, "mean", [](const Sharded& self, Arg axis, Arg how) {
-    return reduce_array(self, "mean", axis, how, [](const auto& a, auto options, auto... at) {
-      return a.mean(at..., options);
-    });
+  method(type, "mean", [](const Sharded& self, Arg axis, Arg how, Arg stream) {
+    return reduce_array(
+        self, "mean", axis, how, stream,
+        [](const auto& a, auto options, auto... at) { return a.mean(at..., options); });
   });
-  method(type, "min", [](const Sharded& self, Arg axis) {
-    return reduce_array(self, "min", axis, nb::str("exact"),
-                        [](const auto& a, auto, auto... at) { return a.min(at...); });
+  method(type, "min", [](const Sharded& self, Arg axis, Arg stream) {
+    return reduce_array(self, "min", axis, nb::str("exact"), stream,
+                        [](const auto& a, auto options, auto... at) {
+                          return a.min(at..., StreamOptions{options.stream});
+                        });
   });
-  method(type, "max", [](const Sharded& self, Arg axis) {
-    return reduce_array(self, "max", axis, nb::str("exact"),
-                        [](const auto& a, auto, auto... at) { return a.max(at...); });
+  method(type, "max", [](const Sharded& self, Arg axis, Arg stream) {
+    return reduce_array(self, "max", axis, nb::str("exact"), stream,
+                        [](const auto& a, auto options, auto... at) {
+                          return a.max(at..., StreamOptions{options.stream});
+                        });
   });
 }
 
@@ -194,32 +222,33 @@ void bind_plans(nb::module_& module) {
   type.def("__str__", [](const ReshardPlan& plan) { return to_string(plan); })
       .def_prop_ro("local_shape",
                    [](const ReshardPlan& plan) { return to_tuple(plan.local_shape()); });
-  method(type, "apply", [](const ReshardPlan& plan, const Group& group, Arg array, Arg out) {
-    Arrays arrays;
-    std::optional<Operand> written;
-    const auto read = [&] {
-      written = read_out(out);
-      return read_sharded(array).current(arrays);
-    };
-    const auto body = [&](const ShardedArray& given) { return plan(given, {output_of(written)}); };
-    const ShardedArray result = collective(group, "reshard", read, body);
-    return result_in(result, out, written, read_sharded(array).kind);
-  });
+  method(type, "apply",
+         [](const ReshardPlan& plan, const Group& group, Arg array, Arg out, Arg stream) {
+           Arrays arrays(stream);
+           NewPart part(out, arrays);
+           const auto read = [&] {
+             return std::pair{read_sharded(array).current(arrays), part.read()};
+           };
+           const auto body = [&](const auto& given) { return plan(given.first, given.second); };
+           const ShardedArray result = collective(group, "reshard", read, body);
+           return part.result(result, read_sharded(array).kind);
+         });
   // Its Work gives the new part, for `wrap`.
-  method(
-      type, "start",
-      [](const ReshardPlan& plan, const Group& group, Arg start, Arg array, Arg out) -> nb::object {
-        Arrays arrays;
-        std::optional<ShardedArray> given;
-        OutOptions options;
-        try {
-          given = read_sharded(array).current(arrays);
-          options.out = arrays.output(out);
-        } catch (const std::exception&) {
-          return refuse(group, "reshard", start);
-        }
-        return PendingWork(plan.start()(given.value(), options), {arrays}).wrap_in(start);
-      });
+  method(type, "start",
+         [](const ReshardPlan& plan, const Group& group, Arg start, Arg array, Arg out,
+            Arg stream) -> nb::object {
+           Arrays arrays(stream);
+           std::optional<ShardedArray> given;
+           OutOptions options;
+           try {
+             given = read_sharded(array).current(arrays);
+             options = {arrays.output(out), arrays.stream()};
+           } catch (const std::exception&) {
+             return refuse(group, "reshard", start);
+           }
+           Work work = without_gil([&] { return plan.start()(given.value(), options); });
+           return PendingWork(std::move(work), {arrays}).wrap_in(start);
+         });
   method(type, "wrap", [](const ReshardPlan& plan, Arg part) {
     const Operand operand = read_operand(part, "part");
     return borrowing(plan.wrap(operand.view), part, operand);
@@ -232,16 +261,20 @@ void bind_halos(nb::module_& module) {
       .def_prop_ro("origin", [](const GroupHalo& self) { return to_tuple(self.halo.origin()); });
   const auto read_padded = [](Arrays& arrays, Arg padded) {
     arrays.gives_nothing = true;
-    return arrays.output(padded, "the padded array");
+    return std::pair{arrays.output(padded, "the padded array"), StreamOptions{arrays.stream()}};
   };
-  method(type, "exchange", [=](const GroupHalo& self, Arg start, Arg padded) {
-    return invoke(self.group, self.halo, "halo.exchange", start, [&](Arrays& a) {
-      return [cells = read_padded(a, padded)](const auto& on) { return on.exchange(cells); };
+  method(type, "exchange", [=](const GroupHalo& self, Arg start, Arg padded, Arg stream) {
+    return invoke(self.group, self.halo, "halo.exchange", start, stream, [&](Arrays& a) {
+      return [given = read_padded(a, padded)](const auto& on) {
+        return on.exchange(given.first, given.second);
+      };
     });
   });
-  method(type, "accumulate", [=](const GroupHalo& self, Arg start, Arg padded) {
-    return invoke(self.group, self.halo, "halo.accumulate", start, [&](Arrays& a) {
-      return [cells = read_padded(a, padded)](const auto& on) { return on.accumulate(cells); };
+  method(type, "accumulate", [=](const GroupHalo& self, Arg start, Arg padded, Arg stream) {
+    return invoke(self.group, self.halo, "halo.accumulate", start, stream, [&](Arrays& a) {
+      return [given = read_padded(a, padded)](const auto& on) {
+        return on.accumulate(given.first, given.second);
+      };
     });
   });
 }
@@ -251,9 +284,10 @@ void bind_meshes(nb::module_& module) {
   type.def_prop_ro("coords", &Mesh::coords)
       .def("group",
            [](const Mesh& mesh, std::string_view name) { return Group(mesh.group(name)); });
-  method(type, "shard", [](const Mesh& mesh, Arg x, Arg spec, Arg sizes, Arg block, Arg root) {
-    return shard_whole(mesh, x, spec, sizes, block, root);
-  });
+  method(type, "shard",
+         [](const Mesh& mesh, Arg x, Arg spec, Arg sizes, Arg block, Arg root, Arg stream) {
+           return shard_whole(mesh, x, spec, sizes, block, root, stream);
+         });
   method(type, "from_local", [](const Mesh& mesh, Arg part, Arg spec, Arg partial) {
     return join_parts(mesh, part, spec, partial);
   });

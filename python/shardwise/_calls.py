@@ -47,6 +47,9 @@ class Calls(Generic[Result]):
     """Each call returns a new array of the kind that it was given, or writes to `out`.
 
     `out` must have the result's shape and dtype, and may overlap the input.
+
+    A call on GPU arrays is ordered on `stream`, by default their framework's current one. That is
+    a stream of PyTorch or CuPy, an object with `__cuda_stream__`, or an address.
     """
 
     __slots__ = ("_core",)
@@ -55,14 +58,20 @@ class Calls(Generic[Result]):
     _start: Any = None
 
     def all_reduce(
-        self, x: Any, op: Op = "sum", *, precision: Precision = "wide", out: Any = None
+        self,
+        x: Any,
+        op: Op = "sum",
+        *,
+        precision: Precision = "wide",
+        out: Any = None,
+        stream: Any = None,
     ) -> Result:
         """Combines the ranks' arrays element by element, and gives every rank the result.
 
         >>> sw.run_threads(3, lambda g: g.all_reduce([g.rank, 1]))
         [[3, 3], [3, 3], [3, 3]]
         """
-        return self._core.all_reduce(self._start, x, op, precision, out)
+        return self._core.all_reduce(self._start, x, op, precision, out, stream)
 
     def reduce(
         self,
@@ -72,13 +81,14 @@ class Calls(Generic[Result]):
         root: int = 0,
         precision: Precision = "wide",
         out: Any = None,
+        stream: Any = None,
     ) -> Result:
         """Like `all_reduce`, for the root alone; other ranks get None.
 
         >>> sw.run_threads(3, lambda g: g.reduce(g.rank, "max", root=1))
         [None, 2, None]
         """
-        return self._core.reduce(self._start, x, op, root, precision, out)
+        return self._core.reduce(self._start, x, op, root, precision, out, stream)
 
     def scan(
         self,
@@ -88,13 +98,14 @@ class Calls(Generic[Result]):
         exclusive: bool = False,
         precision: Precision = "wide",
         out: Any = None,
+        stream: Any = None,
     ) -> Result:
         """Gives rank r the combination of ranks 0 to r, or if exclusive, to r - 1.
 
         >>> sw.run_threads(3, lambda g: g.scan(10, exclusive=True))
         [0, 10, 20]
         """
-        return self._core.scan(self._start, x, op, exclusive, precision, out)
+        return self._core.scan(self._start, x, op, exclusive, precision, out, stream)
 
     def reduce_scatter(
         self,
@@ -105,47 +116,59 @@ class Calls(Generic[Result]):
         sizes: Sizes = None,
         precision: Precision = "wide",
         out: Any = None,
+        stream: Any = None,
     ) -> Result:
         """Reduces, splits the result along `axis`, and gives rank r part r.
 
         >>> sw.run_threads(2, lambda g: g.reduce_scatter([1, 2, 3]))
         [[2, 4], [6]]
         """
-        return self._core.reduce_scatter(self._start, x, op, axis, sizes, precision, out)
+        return self._core.reduce_scatter(self._start, x, op, axis, sizes, precision, out, stream)
 
-    def broadcast(self, x: Any = None, *, root: int = 0, out: Any = None) -> Result:
+    def broadcast(
+        self, x: Any = None, *, root: int = 0, out: Any = None, stream: Any = None
+    ) -> Result:
         """Gives every rank the root's array. Off the root, `x` only sets the result's kind.
 
         >>> sw.run_threads(2, lambda g: g.broadcast([7, 8] if g.rank == 0 else None))
         [[7, 8], array([7, 8])]
         """
-        return self._core.broadcast(self._start, x, root, out)
+        return self._core.broadcast(self._start, x, root, out, stream)
 
     def scatter(
-        self, x: Any = None, *, axis: int = 0, root: int = 0, sizes: Sizes = None, out: Any = None
+        self,
+        x: Any = None,
+        *,
+        axis: int = 0,
+        root: int = 0,
+        sizes: Sizes = None,
+        out: Any = None,
+        stream: Any = None,
     ) -> Result:
         """Splits the root's array along `axis`, and gives rank r part r.
 
         >>> sw.run_threads(2, lambda g: g.scatter([1, 2, 3], sizes=[0, 3]))
         [[], [1, 2, 3]]
         """
-        return self._core.scatter(self._start, x, axis, root, sizes, out)
+        return self._core.scatter(self._start, x, axis, root, sizes, out, stream)
 
-    def gather(self, x: Any, *, axis: int = 0, root: int = 0, out: Any = None) -> Result:
+    def gather(
+        self, x: Any, *, axis: int = 0, root: int = 0, out: Any = None, stream: Any = None
+    ) -> Result:
         """Like `all_gather`, for the root alone; other ranks get None.
 
         >>> sw.run_threads(2, lambda g: g.gather([g.rank]))
         [[0, 1], None]
         """
-        return self._core.gather(self._start, x, axis, root, out)
+        return self._core.gather(self._start, x, axis, root, out, stream)
 
-    def all_gather(self, x: Any, *, axis: int = 0, out: Any = None) -> Result:
+    def all_gather(self, x: Any, *, axis: int = 0, out: Any = None, stream: Any = None) -> Result:
         """Joins the ranks' parts along `axis`, on which their extents may differ or be zero.
 
         >>> sw.run_threads(3, lambda g: g.all_gather(np.full(g.rank, g.rank)))[0]
         array([1, 2, 2])
         """
-        return self._core.all_gather(self._start, x, axis, out)
+        return self._core.all_gather(self._start, x, axis, out, stream)
 
     def all_to_all(
         self,
@@ -155,16 +178,23 @@ class Calls(Generic[Result]):
         concat_axis: int = 0,
         sizes: Sizes = None,
         out: Any = None,
+        stream: Any = None,
     ) -> Result:
         """Sends part r of `x` to rank r, which joins what it gets. `sizes` are the sender's own.
 
         >>> sw.run_threads(2, lambda g: g.all_to_all([2 * g.rank, 2 * g.rank + 1]))
         [[0, 2], [1, 3]]
         """
-        return self._core.all_to_all(self._start, x, split_axis, concat_axis, sizes, out)
+        return self._core.all_to_all(self._start, x, split_axis, concat_axis, sizes, out, stream)
 
     def sum(
-        self, x: Any, *, axis: int | None = 0, method: Method = "exact", out: Any = None
+        self,
+        x: Any,
+        *,
+        axis: int | None = 0,
+        method: Method = "exact",
+        out: Any = None,
+        stream: Any = None,
     ) -> Result:
         """Sums the ranks' parts, joined on `axis`, with the same bits on any number of ranks.
 
@@ -173,41 +203,54 @@ class Calls(Generic[Result]):
         >>> sw.run_threads(2, lambda g: g.sum([[1e16, 1.0], [-1e16, 1.0]][g.rank]))
         [2.0, 2.0]
         """
-        return self._core.sum(self._start, x, axis, method, out)
+        return self._core.sum(self._start, x, axis, method, out, stream)
 
-    def sum_by_index(self, values: Any, index: Any, n_local: int, *, out: Any = None) -> Result:
+    def sum_by_index(
+        self, values: Any, index: Any, n_local: int, *, out: Any = None, stream: Any = None
+    ) -> Result:
         """Adds `values[i]` to global row `index[i]`, exactly, and returns this rank's rows.
 
         >>> sw.run_threads(2, lambda g: g.sum_by_index([1.0, 2.0], [0, 3], 2))
         [[2.0, 0.0], [0.0, 4.0]]
         """
-        return self._core.sum_by_index(self._start, values, typed_indices(index), n_local, out)
+        return self._core.sum_by_index(
+            self._start, values, typed_indices(index), n_local, out, stream
+        )
 
     def barrier(self) -> Result:
         """Returns once every rank has called it."""
         return self._core.barrier(self._start)
 
-    def send(self, x: Any, to: int, *, tag: int = 0) -> Result:
+    def send(self, x: Any, to: int, *, tag: int = 0, stream: Any = None) -> Result:
         """Sends to one rank. It may wait for the `recv`. Order is kept for each source and tag."""
-        return self._core.send(self._start, x, to, tag)
+        return self._core.send(self._start, x, to, tag, stream)
 
-    def recv(self, source: int | None = None, *, tag: int = 0, out: Any = None) -> Result:
+    def recv(
+        self, source: int | None = None, *, tag: int = 0, out: Any = None, stream: Any = None
+    ) -> Result:
         """Receives from `source`, or from any rank, as a NumPy array of the shape that was sent.
 
         >>> sw.run_threads(2, lambda g: g.recv(0) if g.rank else g.send([1, 2], 1))
         [None, array([1, 2])]
         """
-        return self._core.recv(self._start, source, tag, out)
+        return self._core.recv(self._start, source, tag, out, stream)
 
     def sendrecv(
-        self, x: Any, to: int, source: int | None, *, tag: int = 0, out: Any = None
+        self,
+        x: Any,
+        to: int,
+        source: int | None,
+        *,
+        tag: int = 0,
+        out: Any = None,
+        stream: Any = None,
     ) -> Result:
         """Sends and receives at once, so that a ring of ranks can't deadlock.
 
         >>> sw.run_threads(3, lambda g: g.sendrecv(g.rank, (g.rank + 1) % 3, (g.rank - 1) % 3))
         [2, 0, 1]
         """
-        return self._core.sendrecv(self._start, x, to, source, tag, out)
+        return self._core.sendrecv(self._start, x, to, source, tag, out, stream)
 
 
 class Starter(Calls[Work]):

@@ -5,14 +5,24 @@ The library moves such elements as bytes, but for bfloat16, which it can also re
 
 import ast
 import functools
+import sys
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from shardwise._errors import ArgumentError
 
 # A field of this prefix marks a number that NumPy lacks, when ml_dtypes isn't there to supply it.
 _STAND_IN = "raw "
+
+# By DLPack's type code. Those up to 5 take their bits as a suffix.
+_DLPACK_NAMES = (
+    *("int", "uint", "float", None, "bfloat", "complex", "bool"),
+    *("float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float8_e4m3fn"),
+    *("float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+)
+_NUMBERS = {"bfloat16", *(np.dtype(code).name for code in "bhiqBHIQefdFD")}
 
 
 def extension_name(dtype: np.dtype[Any]) -> str | None:
@@ -32,6 +42,42 @@ def extension_dtype(name: str, itemsize: int) -> np.dtype[Any]:
     except (ImportError, AttributeError):
         return np.dtype([(_STAND_IN + name, f"V{itemsize}")])
     return dtype
+
+
+def extension_of_tensor(tensor: Any) -> np.dtype[Any] | None:
+    """The dtype of a tensor on any device, if it is not one of NumPy's own."""
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name.startswith(("bfloat", "float8", "float4")) or name == "complex32":
+        return extension_dtype(name, tensor.element_size())
+    return None
+
+
+def host_tensor(values: npt.NDArray[Any]) -> Any:
+    torch = sys.modules["torch"]
+    name = extension_name(values.dtype)
+    if name is None:
+        return torch.from_numpy(values)
+    return torch.from_numpy(values.view(f"i{values.itemsize}")).view(getattr(torch, name))
+
+
+@functools.cache
+def dtype_from_dlpack(code: int, bits: int, lanes: int) -> np.dtype[Any]:
+    stem = _DLPACK_NAMES[code] if code < len(_DLPACK_NAMES) and lanes == 1 else None
+    if (stem, bits) == ("bfloat", 16):
+        return extension_dtype("bfloat16", 2)
+    if stem and code >= 6 and bits == 8:
+        return np.dtype(bool) if stem == "bool" else extension_dtype(stem, 1)
+    if stem and f"{stem}{bits}" in _NUMBERS:
+        return np.dtype(f"{stem}{bits}")
+    raise ArgumentError(f"no dtype has DLPack's code {code}, {bits} bits and {lanes} lanes")
+
+
+def dlpack_code(dtype: np.dtype[Any]) -> int:
+    name = extension_name(dtype) or dtype.name
+    stem = name.rstrip("0123456789") if name in _NUMBERS else name
+    if stem not in _DLPACK_NAMES:
+        raise BufferError(f"DLPack has no dtype {name}")
+    return _DLPACK_NAMES.index(stem)
 
 
 def _describe(dtype: np.dtype[Any]) -> object:

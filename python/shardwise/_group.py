@@ -71,12 +71,12 @@ class Group(Calls[Any]):
         self._core.timeout = _seconds(seconds)
 
     def recv_from(
-        self, source: int | None = None, *, tag: int = 0, out: Any = None
+        self, source: int | None = None, *, tag: int = 0, out: Any = None, stream: Any = None
     ) -> tuple[Any, int]:
         """Like `recv`, and also gives the rank that sent the message."""
-        return self._core.recv_from(source, tag, out)
+        return self._core.recv_from(source, tag, out, stream)
 
-    def route(self, destinations: Any, *, drop: int | None = None) -> Route:
+    def route(self, destinations: Any, *, drop: int | None = None, stream: Any = None) -> Route:
         """Plans to send row i to rank `destinations[i]`, or to each rank of a row of them.
 
         Entries equal to `drop` go nowhere.
@@ -84,15 +84,17 @@ class Group(Calls[Any]):
         >>> sw.run_threads(2, lambda g: g.route([1, 0, -1], drop=-1)([g.rank, 10, 20]))
         [[10, 10], [0, 1]]
         """
-        return Route(_core.route(self._core, typed_indices(destinations), drop), self)
+        return Route(_core.route(self._core, typed_indices(destinations), drop, stream), self)
 
-    def route_indices(self, n_rows: int, rows_for_each_rank: Sequence[Any]) -> Route:
+    def route_indices(
+        self, n_rows: int, rows_for_each_rank: Sequence[Any], *, stream: Any = None
+    ) -> Route:
         """Plans to send each rank the listed rows of this rank's `n_rows`. Rows may repeat.
 
         >>> sw.world().route_indices(3, [[2, 2, 0]])([5, 6, 7])
         [7, 7, 5]
         """
-        return Route(_core.route_indices(self._core, n_rows, rows_for_each_rank), self)
+        return Route(_core.route_indices(self._core, n_rows, rows_for_each_rank, stream), self)
 
     def split(self, color: int | None, key: int = 0) -> "Group | None":
         """Makes a group of the ranks of each `color`, ordered by `key` and then by rank.
@@ -214,11 +216,11 @@ def split_sizes(n: int, parts: int, block: int = 1) -> list[int]:
 
 
 def reshard_by_destination(
-    x: Any, destinations: Any, group: Group, *, drop: int | None = None
+    x: Any, destinations: Any, group: Group, *, drop: int | None = None, stream: Any = None
 ) -> Any:
     """Plans a route and applies it once.
 
     >>> sw.run_threads(2, lambda g: sw.reshard_by_destination([g.rank, 9], [1, 0], g))
     [[9, 9], [0, 1]]
     """
-    return group.route(destinations, drop=drop)(x)
+    return group.route(destinations, drop=drop, stream=stream)(x, stream=stream)

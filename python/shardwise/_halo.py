@@ -7,6 +7,8 @@ import numpy as np
 from shardwise import _core
 from shardwise._calls import Result, Work
 from shardwise._errors import ArgumentError
+from shardwise._gpu_call import zeros
+from shardwise._gpu_kinds import GpuKind
 from shardwise._group import Group
 from shardwise._kinds import read_dtype
 
@@ -18,13 +20,13 @@ class HaloCalls(Generic[Result]):
     def __init__(self, core: _core.Halo) -> None:
         self._core = core
 
-    def exchange(self, padded: Any) -> Result:
+    def exchange(self, padded: Any, *, stream: Any = None) -> Result:
         """Sets each ghost to the element that it stands for, in place."""
-        return self._core.exchange(self._start, padded)
+        return self._core.exchange(self._start, padded, stream)
 
-    def accumulate(self, padded: Any) -> Result:
+    def accumulate(self, padded: Any, *, stream: Any = None) -> Result:
         """The adjoint: adds each ghost to that element, in place. The ghosts keep their values."""
-        return self._core.accumulate(self._start, padded)
+        return self._core.accumulate(self._start, padded, stream)
 
 
 class HaloStarter(HaloCalls[Work]):
@@ -71,12 +73,14 @@ class Halo(HaloCalls[None]):
         """The indices of the interior's first element."""
         return self._core.origin
 
-    def empty(self, dtype: Any = None) -> Any:
-        """A padded array of zeros: a tensor if the sharded array holds tensors, else NumPy's."""
+    def empty(self, dtype: Any = None, *, stream: Any = None) -> Any:
+        """A padded array of zeros: PyTorch's or CuPy's if the sharded array is, else NumPy's."""
         numpy_dtype, kind = (self._dtype, None) if dtype is None else read_dtype(dtype)
-        zeros = np.zeros(self.shape, numpy_dtype)
+        if isinstance(self._kind, GpuKind):
+            return zeros(self._kind, self.shape, numpy_dtype, stream)
+        padded = np.zeros(self.shape, numpy_dtype)
         kind = kind or self._kind
-        return kind.wrap(zeros) if kind else zeros
+        return kind.wrap(padded) if kind else padded
 
     def interior(self, padded: Any) -> Any:
         """A view of the part of a padded array that this rank owns."""

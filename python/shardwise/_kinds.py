@@ -1,5 +1,7 @@
 """Sees any kind of array as a NumPy array that shares its memory, and gives results that kind.
 
+An array on a GPU is left as it is, and gets a kind from `_gpu_kinds`.
+
 No framework is imported here: an object can be a tensor only if its framework is loaded already.
 """
 
@@ -12,10 +14,16 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from shardwise._dtypes import extension_dtype, extension_name
+from shardwise._dtypes import extension_dtype, extension_of_tensor, host_tensor
 from shardwise._errors import ArgumentError
+from shardwise._gpu_kinds import CupyKind, GpuKind, JaxKind, TorchKind
 
 NDArray = npt.NDArray[Any]
+
+# DLPack's types of device.
+CUDA_MEMORY = 2
+_ON_GPU = (CUDA_MEMORY, 13)
+_ON_HOST = (1, 3, 11)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,15 +35,11 @@ class Kind:
     is_writable: bool = False
 
 
-Converted = tuple[NDArray, Kind | None]
+Converted = tuple[NDArray, Kind | GpuKind | None]
 
 
-def _to_torch(result: NDArray) -> Any:
-    torch = sys.modules["torch"]
-    name = extension_name(result.dtype)
-    if name is None:
-        return torch.from_numpy(result)
-    return torch.from_numpy(result.view(f"i{result.itemsize}")).view(getattr(torch, name))
+def _elsewhere(name: str, place: object) -> ArgumentError:
+    return ArgumentError(f"{name} is on {place}, but must be in host memory or on one CUDA GPU")
 
 
 def _to_memoryview(result: NDArray) -> Any:
@@ -45,7 +49,7 @@ def _to_memoryview(result: NDArray) -> Any:
         return result
 
 
-TORCH = Kind(_to_torch, is_array=True, is_writable=True)
+TORCH = Kind(host_tensor, is_array=True, is_writable=True)
 _LIST = Kind(np.ndarray.tolist)
 _TUPLE = Kind(lambda result: tuple(result.tolist()) if result.ndim else result.item())
 _NUMPY_SCALAR = Kind(lambda result: result[()])
@@ -53,12 +57,10 @@ _MEMORYVIEW = Kind(_to_memoryview)
 
 
 def _host_array_of_tensor(tensor: Any) -> NDArray:
-    torch = sys.modules["torch"]
-    name = str(tensor.dtype).removeprefix("torch.")
-    if name.startswith(("bfloat", "float8", "float4")) or name == "complex32":
-        size = tensor.element_size()
-        bits: NDArray = tensor.view(getattr(torch, f"int{8 * size}")).numpy()
-        return bits.view(extension_dtype(name, size))
+    if (dtype := extension_of_tensor(tensor)) is not None:
+        as_integers = getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")
+        bits: NDArray = tensor.view(as_integers).numpy()
+        return bits.view(dtype)
     values: NDArray = tensor.numpy()
     return values
 
@@ -69,8 +71,9 @@ def _from_torch(tensor: Any, name: str, writes: bool) -> Converted:
             f"{name} requires grad, which this call would lose; use the functions of "
             "shardwise.torch, or pass its detach()"
         )
-    if not tensor.is_cpu:
-        raise ArgumentError(f"{name} is on {tensor.device}, but this call takes host memory")
+    on_gpu = not tensor.is_cpu
+    if on_gpu and (not tensor.is_cuda or sys.modules["torch"].version.hip):
+        raise _elsewhere(name, "an AMD GPU" if tensor.is_cuda else tensor.device)
     if tensor.is_conj() or tensor.is_neg():
         if writes:
             raise ArgumentError(f"{name} is a lazily conjugated or negated view")
@@ -78,6 +81,8 @@ def _from_torch(tensor: Any, name: str, writes: bool) -> Converted:
     if writes:
         # Autograd can't see a write through the memory, and must not trust a saved copy after it.
         sys.modules["torch"].autograd.graph.increment_version(tensor)
+    if on_gpu:
+        return tensor, TorchKind(tensor.device.index)
     return _host_array_of_tensor(tensor), TORCH
 
 
@@ -93,9 +98,14 @@ def _from_jax(x: Any, name: str, writes: bool) -> Converted:
     if isinstance(x, jax.core.Tracer):
         raise ArgumentError(f"{name} is being traced by jit, grad or vmap; use shardwise.jax there")
     device, *others = x.devices()
-    if others or device.platform != "cpu":
-        raise ArgumentError(f"{name} is on {x.devices()}, but this call takes one CPU's memory")
+    if others or device.platform not in ("cpu", "gpu"):
+        raise _elsewhere(name, x.devices())
     _require_jax_dtype(x.dtype)
+    if device.platform == "gpu":
+        memory, gpu = x.__dlpack_device__()
+        if memory not in _ON_GPU:
+            raise _elsewhere(name, x.sharding)
+        return x, JaxKind(gpu, has_x64=jax.config.jax_enable_x64)
 
     def wrap(result: NDArray) -> Any:
         _require_jax_dtype(result.dtype)
@@ -156,13 +166,23 @@ def _from_buffer(x: Any, name: str, writes: bool) -> Converted:
     return values, _MEMORYVIEW if isinstance(x, memoryview) else None
 
 
+def _from_dlpack(x: Any, name: str) -> Converted:
+    memory, index = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (_ON_HOST[0], 0)
+    if memory in _ON_GPU and "cupy" in sys.modules and isinstance(x, sys.modules["cupy"].ndarray):
+        return x, CupyKind(index)
+    namespace = x.__array_namespace__() if hasattr(x, "__array_namespace__") else None
+    if memory in _ON_GPU:
+        return x, GpuKind(index, namespace)
+    if memory not in _ON_HOST:
+        raise _elsewhere(name, f"a device of DLPack's type {int(memory)}")
+    return np.from_dlpack(x), Kind(namespace.from_dlpack, is_array=True) if namespace else None
+
+
 def _from_protocol(x: Any, name: str, writes: bool) -> Converted:
     if hasattr(x, "__array_interface__"):
         return _from_numpy(np.asarray(x), name, writes)
     if hasattr(x, "__dlpack__"):
-        has_namespace = hasattr(x, "__array_namespace__")
-        kind = Kind(x.__array_namespace__().from_dlpack, is_array=True) if has_namespace else None
-        return np.from_dlpack(x), kind
+        return _from_dlpack(x, name)
     try:
         return _from_buffer(x, name, writes)
     except TypeError:
@@ -187,9 +207,16 @@ def convert(x: Any, name: str, writes: bool) -> Converted:
     return _from_python(x, name, _TUPLE if isinstance(x, tuple) else _LIST)
 
 
+def host_array(x: Any, name: str) -> NDArray:
+    values, kind = convert(x, name, False)
+    if isinstance(kind, GpuKind):
+        raise ArgumentError(f"{name} is on cuda:{kind.gpu}, but this call takes host memory")
+    return values
+
+
 def as_indices(x: Any, name: str) -> NDArray:
     """Integers of any kind, also a range, as a flat int64 array."""
-    values = convert(typed_indices(x), name, False)[0]
+    values = host_array(typed_indices(x), name)
     if values.ndim != 1 or (values.size > 0 and values.dtype.kind not in "iu"):
         raise ArgumentError(f"{name} must be flat integers, not {values.dtype}{values.shape}")
     if values.dtype == np.uint64 and values.size > 0 and values.max() >= 2**63:

@@ -19,7 +19,9 @@ class RouteCalls(Generic[Result]):
     def __init__(self, core: _core.Route) -> None:
         self._core = core
 
-    def __call__(self, *fields: Any, packed: bool = False, out: Any = None) -> Result:
+    def __call__(
+        self, *fields: Any, packed: bool = False, out: Any = None, stream: Any = None
+    ) -> Result:
         """Moves the rows of each field in one exchange; several fields give a tuple.
 
         Rows arrive by source rank, and then in the source's order. With `packed`, a field has one
@@ -28,7 +30,7 @@ class RouteCalls(Generic[Result]):
         >>> sw.world().route([0, 0])([1, 2], [0.5, 1.5])
         ([1, 2], [0.5, 1.5])
         """
-        return self._core.apply(self._start, fields, packed, out)
+        return self._core.apply(self._start, fields, packed, out, stream)
 
     def reverse(
         self,
@@ -38,6 +40,7 @@ class RouteCalls(Generic[Result]):
         packed: bool = False,
         precision: Precision = "wide",
         out: Any = None,
+        stream: Any = None,
     ) -> Result:
         """The adjoint: sends each row back, and combines a row's copies by rank, then position.
 
@@ -47,7 +50,7 @@ class RouteCalls(Generic[Result]):
         >>> sw.world().route_indices(3, [[2, 2, 0]]).reverse([1, 2, 4])
         [4, 0, 3]
         """
-        return self._core.reverse(self._start, y, op, packed, precision, out)
+        return self._core.reverse(self._start, y, op, packed, precision, out, stream)
 
 
 class RouteStarter(RouteCalls[Work]):

@@ -92,9 +92,9 @@ class ShardedArray:
         """The same split with another part, which it borrows. It doesn't communicate."""
         return ShardedArray(self._core.with_local(part), self._mesh)
 
-    def full(self, *, out: Any = None) -> Any:
+    def full(self, *, out: Any = None, stream: Any = None) -> Any:
         """The global array, on every rank."""
-        return self.reshard(None, out=out).local
+        return self.reshard(None, out=out, stream=stream).local
 
     def reshard(
         self,
@@ -104,6 +104,7 @@ class ShardedArray:
         block: Block = None,
         mesh: Mesh | None = None,
         out: Any = None,
+        stream: Any = None,
     ) -> "ShardedArray":
         """The same global array, split another way. A rank receives only what it lacks.
 
@@ -113,7 +114,7 @@ class ShardedArray:
         >>> sw.run_threads(2, columns)
         [[[0], [2]], [[1], [3]]]
         """
-        core = self._core.reshard(spec, sizes, block, _core_of(mesh), out)
+        core = self._core.reshard(spec, sizes, block, _core_of(mesh), out, stream)
         return ShardedArray(core, mesh or self._mesh)
 
     def plan(
@@ -139,23 +140,23 @@ class ShardedArray:
             ShardedArray(result, self._mesh) if isinstance(result, _core.ShardedArray) else result
         )
 
-    def sum(self, axis: int | None = None, *, method: Method = "exact") -> Any:
+    def sum(self, axis: int | None = None, *, method: Method = "exact", stream: Any = None) -> Any:
         """A scalar, or with an axis a ShardedArray, whose bits don't depend on the split.
 
         >>> float(sw.shard([1e16, 1, -1e16], sw.Mesh(sw.world(), {"x": 1}), ("x",)).sum())
         1.0
         """
-        return self._reduced(self._core.sum(axis, method))
+        return self._reduced(self._core.sum(axis, method, stream))
 
-    def mean(self, axis: int | None = None, *, method: Method = "exact") -> Any:
+    def mean(self, axis: int | None = None, *, method: Method = "exact", stream: Any = None) -> Any:
         """The sum, divided once."""
-        return self._reduced(self._core.mean(axis, method))
+        return self._reduced(self._core.mean(axis, method, stream))
 
-    def min(self, axis: int | None = None) -> Any:
-        return self._reduced(self._core.min(axis))
+    def min(self, axis: int | None = None, *, stream: Any = None) -> Any:
+        return self._reduced(self._core.min(axis, stream))
 
-    def max(self, axis: int | None = None) -> Any:
-        return self._reduced(self._core.max(axis))
+    def max(self, axis: int | None = None, *, stream: Any = None) -> Any:
+        return self._reduced(self._core.max(axis, stream))
 
     def __array__(self, *arguments: object, **options: object) -> NoReturn:
         # NumPy would otherwise wrap the handle in an array of one object.
@@ -197,18 +198,18 @@ class ReshardPlan:
         """Of this rank's part of the result, and so of `out`."""
         return self._core.local_shape
 
-    def __call__(self, array: ShardedArray, *, out: Any = None) -> ShardedArray:
+    def __call__(self, array: ShardedArray, *, out: Any = None, stream: Any = None) -> ShardedArray:
         """`array` must have the layout that the plan was made from, and may have any dtype."""
-        core = self._core.apply(self._mesh.group()._core, _core_of(array), out)
+        core = self._core.apply(self._mesh.group()._core, _core_of(array), out, stream)
         return ShardedArray(core, self._mesh)
 
-    def start(self, array: ShardedArray, *, out: Any = None) -> Work:
+    def start(self, array: ShardedArray, *, out: Any = None, stream: Any = None) -> Work:
         """The same without blocking."""
 
         def wrap(work: _core.Work) -> Work:
             return Work(work, lambda part: ShardedArray(self._core.wrap(part), self._mesh))
 
-        work: Work = self._core.start(self._mesh.group()._core, wrap, _core_of(array), out)
+        work: Work = self._core.start(self._mesh.group()._core, wrap, _core_of(array), out, stream)
         return work
 
     def __str__(self) -> str:
@@ -231,6 +232,7 @@ def shard(
     sizes: PartSizes = None,
     block: Block = None,
     root: int | None = None,
+    stream: Any = None,
 ) -> ShardedArray:
     """Splits an array that is whole on every rank, or on `root` alone. Each rank gets a copy.
 
@@ -241,7 +243,7 @@ def shard(
     [array([1, 2]), array([3])]
     """
     _require_mesh(mesh)
-    return ShardedArray(mesh._core.shard(x, spec, sizes, block, root), mesh)
+    return ShardedArray(mesh._core.shard(x, spec, sizes, block, root, stream), mesh)
 
 
 def from_local(part: Any, mesh: Mesh, spec: Spec, *, partial: MeshAxes = None) -> ShardedArray:

@@ -3,7 +3,7 @@
 `vmap` puts its axes last. A call's own axes then keep their numbers, and a batch is one exchange.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -84,7 +84,17 @@ def tie(x: Any, *others: Any) -> Any:
     return x
 
 
+def _require_cpu(call: Call, platforms: Iterable[str]) -> None:
+    if others := set(platforms) - {"cpu"}:
+        call.peers.refuse(
+            f"it runs only on CPUs, not on {min(others)}; outside jit, a group's own calls take "
+            "arrays on a GPU"
+        )
+
+
 def _evaluate(x: Any, *, call: Call) -> Any:
+    if isinstance(x, jax.Array):
+        _require_cpu(call, (device.platform for device in x.devices()))
     synchronize()
     result = call.run(np.asarray(x))
     is_placed = getattr(x, "committed", False) and len(x.devices()) == 1
@@ -96,6 +106,7 @@ def _describe(x: Any, *, call: Call) -> Any:
 
 
 def _lower(context: Any, x: Any, *, call: Call) -> Any:
+    _require_cpu(call, context.platforms or context.module_context.platforms)
     return emit_in_order(context, call.run, x)
 
 

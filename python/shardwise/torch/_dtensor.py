@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from shardwise._errors import ArgumentError
-from shardwise._kinds import TORCH, convert
+from shardwise._gpu_kinds import GpuKind
+from shardwise._kinds import TORCH, host_array
 from shardwise._mesh import Mesh
 from shardwise._sharded import ShardedArray, from_local
 from shardwise.torch._functions_graph import begin
@@ -54,7 +55,7 @@ def _mesh_problem(mesh: Mesh, device_mesh: Any) -> str | None:
 def _as_tensor(part: Any) -> Tensor:
     if isinstance(part, Tensor):
         return part
-    values = convert(part, "the local part", False)[0]
+    values = host_array(part, "the local part")
     fits = all(stride >= 0 and stride % values.itemsize == 0 for stride in values.strides)
     return TORCH.wrap(values if fits and values.flags.writeable else values.copy())
 
@@ -89,7 +90,8 @@ def to_dtensor(array: ShardedArray, device_mesh: Any) -> Any:
 
     if not isinstance(array, ShardedArray):
         raise ArgumentError(f"to_dtensor: array must be a ShardedArray, not {type(array).__name__}")
-    _require("to_dtensor", array.mesh, _mesh_problem(array.mesh, device_mesh))
+    on_gpu = "the array is on a GPU" if isinstance(array._core.kind, GpuKind) else None
+    _require("to_dtensor", array.mesh, _mesh_problem(array.mesh, device_mesh) or on_gpu)
     array = _split_as_dtensor(array)
     try:
         part = _as_tensor(array.local)

@@ -34,8 +34,8 @@ def _part_problem(x: Tensor, shape: tuple[int, ...]) -> str | None:
         return problem
     if tuple(x.shape) != shape:
         return f"x has shape {tuple(x.shape)}, but this rank's part has {shape}"
-    if not x.is_cpu or x.layout != torch.strided:
-        return f"x must be a dense tensor on the CPU, but is {x.layout} on {x.device}"
+    if not (x.is_cpu or x.is_cuda) or x.layout != torch.strided:
+        return f"x must be a dense tensor on the CPU or a GPU, but is {x.layout} on {x.device}"
     return None
 
 
