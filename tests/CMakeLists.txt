@@ -87,6 +87,7 @@ if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
 endif()
 
 add_subdirectory(chaos)
+add_subdirectory(cuda_double)
 if(TARGET shardwise_mpi)
   add_subdirectory(mpi)
 endif()
