@@ -7,6 +7,7 @@
 #   make test-long   the tests, with those that need minutes and many GiB
 #   make test-sanitizers  the C++ suites under ASan with UBSan (test-asan) and TSan (test-tsan)
 #   make test-aarch64     check, under qemu, that the kernels give the same bits on aarch64
+#   make test-gpu    on a machine with an NVIDIA GPU: the suite on GPU arrays, and their benchmarks
 #   make fuzz        fuzz the parsers of settings, launchers, flags and specs; FUZZ_SECONDS each
 #   make lint        check formatting, and run the linters; FILES="a.cpp b.py" picks files
 #   make format      reformat the sources; FILES picks files
@@ -26,7 +27,7 @@ FRAMEWORK_TESTS = $(wildcard $(addprefix tests/python/test_,torch* jax* framewor
 PYTEST = $(WITH_PACKAGE) .venv/bin/pytest tests
 
 .PHONY: all demo dev-setup dev test test-all test-long lint format bench install clean
-.PHONY: test-sanitizers test-asan test-tsan test-aarch64 fuzz
+.PHONY: test-sanitizers test-asan test-tsan test-aarch64 test-gpu fuzz
 .NOTPARALLEL:
 
 all:
@@ -80,6 +81,10 @@ test-aarch64:
 	cmake --preset kernels-aarch64
 	$(BUILD) kernels-aarch64
 	scripts/compare-kernels
+
+# It installs nothing, since machines with GPUs often have no network.
+test-gpu:
+	scripts/test-gpu
 
 fuzz:
 	@scripts/require-packages build fuzz

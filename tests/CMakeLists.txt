@@ -88,6 +88,7 @@ endif()
 
 add_subdirectory(chaos)
 add_subdirectory(cuda_double)
+add_subdirectory(gpu)
 if(TARGET shardwise_mpi)
   add_subdirectory(mpi)
 endif()

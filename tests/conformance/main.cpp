@@ -25,6 +25,7 @@ void run_rank(const Group& group, int ranks, void (*body)(const Group&)) {
   SCOPED_TRACE("rank " + std::to_string(group.rank()) + " of " + std::to_string(group.size()));
   try {
     group.set_timeout(timeout_seconds);
+    if (choose_seat != nullptr) seat = choose_seat(group);
     if (ranks == 0) {
       body(group);
     } else if (const auto first =
@@ -35,6 +36,7 @@ void run_rank(const Group& group, int ranks, void (*body)(const Group&)) {
     ADD_FAILURE() << "unexpected exception: " << error.what();
   }
   group.close();
+  seat = {};
 }
 
 bool parse_flags(int argc, char** argv) {

@@ -13,8 +13,10 @@ void check(const Group& group, const Scenario& scenario, const Placement& placem
   };
   std::string faults;
   try {
-    faults = operands.faults(started ? start(group, call, operands.x(), operands.out()).wait()
-                                     : invoke(group, call, operands.x(), operands.out()));
+    const Array result = started ? start(group, call, operands.x(), operands.out()).wait()
+                                 : invoke(group, call, operands.x(), operands.out());
+    faults = operands.faults(result);
+    if (result && result.device() != seat.device) faults += "the result is on another device";
   } catch (const Error& error) {
     faults = error.what();
   }

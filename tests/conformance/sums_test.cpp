@@ -51,11 +51,11 @@ void check_sum(const Group& group, int index, const Shape& shape, std::optional<
   for (const SumMethod method : methods) {
     const Bytes expected =
         made_by_one(group, index, [&] { return reduce_serially(whole, axis, Op::sum, method); });
-    const Array sums = group.sum(part, {.axis = axis, .method = method});
+    const Array sums = group.sum(part, {.axis = axis, .method = method, .stream = seat.stream});
     const Array out = with_random_strides(own, Array::zeros(sums.shape(), sums.dtype()));
     {
       const FloatMode mode(own.one_in(2) ? FE_UPWARD : FE_DOWNWARD);
-      group.sum(part, {.axis = axis, .method = method, .out = out});
+      group.sum(part, {.axis = axis, .method = method, .out = out, .stream = seat.stream});
       EXPECT_TRUE(mode.in_force());
     }
     EXPECT_TRUE(bytes_of(sums) == expected && bytes_of(out) == expected)
@@ -93,7 +93,8 @@ GROUP_TEST(Sum, MatchesTheOracleOnManyColumns) {
 
 template <class T>
 T sum_of_even_parts(const Group& group, const std::vector<T>& all, SumMethod method = {}) {
-  return group.sum(group.scatter(all), {.method = method}).template item<T>();
+  const Array part = seat.copy_of(group.scatter(all));
+  return seat.fetch(group.sum(part, {.method = method, .stream = seat.stream})).template item<T>();
 }
 
 GROUP_TEST(Sum, IsTheRealSumRoundedOnce) {
@@ -183,7 +184,7 @@ void check_sum_by_index(const Group& group, int turn, const Tensor& whole, const
   const Array out = with_random_strides(own, Array::zeros(owned.shape(), whole.dtype));
   {
     const FloatMode mode(FE_DOWNWARD);
-    group.sum_by_index(values, targets, owned.shape()[0], {.out = out});
+    group.sum_by_index(values, targets, owned.shape()[0], {.out = out, .stream = seat.stream});
   }
   EXPECT_TRUE(bytes_of(out) == bytes_of(owned)) << turn << ": " << to_string(view_of(whole));
 }
@@ -252,10 +253,14 @@ Mesh sum_mesh(const Group& group) {
 }
 
 Array reduce_sharded(const ShardedArray& a, std::optional<int> axis, Op op, SumMethod method) {
-  if (op == Op::sum) return axis ? a.sum(*axis, {method}).full() : a.sum({method});
-  if (op == Op::mean) return axis ? a.mean(*axis, {method}).full() : a.mean({method});
-  if (op == Op::min) return axis ? a.min(*axis).full() : a.min();
-  return axis ? a.max(*axis).full() : a.max();
+  const Stream on = seat.stream;
+  if (op == Op::sum)
+    return axis ? a.sum(*axis, {method, on}).full({.stream = on}) : a.sum({method, on});
+  if (op == Op::mean)
+    return axis ? a.mean(*axis, {method, on}).full({.stream = on}) : a.mean({method, on});
+  if (op == Op::min)
+    return axis ? a.min(*axis, {on}).full({.stream = on}) : a.min(StreamOptions{on});
+  return axis ? a.max(*axis, {on}).full({.stream = on}) : a.max(StreamOptions{on});
 }
 
 GROUP_TEST(ShardedReductions, DoNotDependOnTheSpec) {
@@ -274,7 +279,8 @@ GROUP_TEST(ShardedReductions, DoNotDependOnTheSpec) {
     const SumMethod method = random.pick(methods);
     const Bytes expected = reduce_serially(whole, axis, op, method);
     for (std::size_t spec = 0; spec < specs.size(); ++spec) {
-      const ShardedArray array = shard(view_of(whole), mesh, specs[spec]);
+      const ShardedArray array =
+          shard(seat.copy_of(view_of(whole)), mesh, specs[spec], {.stream = seat.stream});
       EXPECT_EQ(bytes_of(reduce_sharded(array, axis, op, method)), expected)
           << "case " << turn << ": " << to_string(op) << " of " << to_string(array);
     }

@@ -1,5 +1,7 @@
 #include "support/call.hpp"
 
+#include "support/seat.hpp"
+
 namespace shardwise::test {
 namespace {
 
@@ -8,25 +10,25 @@ template <class Caller>
 auto dispatch(const Caller& caller, const Call& c, const View& x, const Output& out) {
   switch (c.kind) {
     case Kind::all_reduce:
-      return caller.all_reduce(x, {c.op, c.precision, out});
+      return caller.all_reduce(x, {c.op, c.precision, out, seat.stream});
     case Kind::reduce:
-      return caller.reduce(x, {c.op, c.root, c.precision, out});
+      return caller.reduce(x, {c.op, c.root, c.precision, out, seat.stream});
     case Kind::scan:
-      return caller.scan(x, {c.op, c.exclusive, c.precision, out});
+      return caller.scan(x, {c.op, c.exclusive, c.precision, out, seat.stream});
     case Kind::reduce_scatter:
-      return caller.reduce_scatter(x, {c.op, c.split_axis, c.sizes, c.precision, out});
+      return caller.reduce_scatter(x, {c.op, c.split_axis, c.sizes, c.precision, out, seat.stream});
     case Kind::broadcast:
-      return caller.broadcast(x, {c.root, out});
+      return caller.broadcast(x, {c.root, out, seat.stream});
     case Kind::scatter:
-      return caller.scatter(x, {c.split_axis, c.root, c.sizes, out});
+      return caller.scatter(x, {c.split_axis, c.root, c.sizes, out, seat.stream});
     case Kind::all_gather:
-      return caller.all_gather(x, {c.concat_axis, out});
+      return caller.all_gather(x, {c.concat_axis, out, seat.stream});
     case Kind::gather:
-      return caller.gather(x, {c.concat_axis, c.root, out});
+      return caller.gather(x, {c.concat_axis, c.root, out, seat.stream});
     case Kind::all_to_all:
       break;
   }
-  return caller.all_to_all(x, {c.split_axis, c.concat_axis, c.sizes, out});
+  return caller.all_to_all(x, {c.split_axis, c.concat_axis, c.sizes, out, seat.stream});
 }
 
 }  // namespace
@@ -42,7 +44,10 @@ Array invoke(const Group& group, const Call& call, const View& x, const Output& 
 }
 
 Work start(const Group& group, const Call& call, const View& x, const Output& out) {
-  return dispatch(group.start(), call, x, out);
+  // Off the root, a started call must be told that it is on a GPU.
+  const bool needs_hint = seat.on_gpu() && from_root(call.kind) && group.rank() != call.root && !x;
+  return dispatch(group.start(), call,
+                  needs_hint ? View(nullptr, DType::uint8, {0}, seat.device) : x, out);
 }
 
 }  // namespace shardwise::test

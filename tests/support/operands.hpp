@@ -5,6 +5,7 @@
 #include <shardwise/group.hpp>
 
 #include "support/scenario.hpp"
+#include "support/seat.hpp"
 
 namespace shardwise::test {
 
@@ -32,6 +33,7 @@ struct Layout {
   std::int64_t extent = 0;
 };
 
+/// They are on the device of the thread's seat.
 class Operands {
  public:
   /// `group` is needed only for shared memory. `part_offset` is for Aliasing::in_place.
@@ -57,7 +59,9 @@ class Operands {
   };
 
   unsigned char* add_arena(const Group* group, bool shared, std::int64_t extent);
+  void move_to_gpu();
 
+  Seat seat_ = seat;
   Placement placement_;
   Tensor wanted_;
   std::vector<Arena> arenas_;  // `out` is in the last.

@@ -1,0 +1,104 @@
+// What only the double can show: that it catches mistakes, and machines and NCCLs of other kinds.
+#include <cuda_double.h>
+
+#include "faults/process.hpp"
+#include "gpu/gpus.hpp"
+
+namespace shardwise::test {
+namespace {
+
+/// Rank 0's all_reduce waits twice: for its peer's input, and for its peer's share of the result.
+bool sums_rightly(std::optional<int> dropped_wait) {
+  constexpr int count = 1024;
+  const Seat first = seat_of(0), second = seat_of(1);
+  const Team team({first.device, second.device});
+  const Array a = first.copy_of(Ints(count, 1)), b = second.copy_of(Ints(count, 2));
+  if (dropped_wait) cuda_double::drop_wait(native(first.stream), *dropped_wait);
+  team.all_reduce({a, b}, {.out = {a, b}, .stream = {first.stream, second.stream}});
+  const bool right = ints_of(a, first) == Ints(count, 3);
+  finish(second.stream);
+  return right;
+}
+
+TEST(Double, GivesAWrongSumIfEitherEventWaitIsDropped) {
+  EXPECT_TRUE(sums_rightly(std::nullopt));
+  EXPECT_FALSE(sums_rightly(0));
+  EXPECT_FALSE(sums_rightly(1));
+}
+
+TEST(Double, StopsAKernelThatUsesFreedMemory) {
+  const auto read_on_another_stream = [] {
+    const Seat owner = seat_of(0), reader = seat_of(cuda::device_count());
+    Array x = owner.zeros({4}, DType::int32);
+    finish(owner.stream);
+    const Array y = reader.copy_of(x);
+    x = {};
+    finish(reader.stream);
+  };
+  EXPECT_DEATH(read_on_another_stream(), "memory that is freed");
+}
+
+TEST(Double, KeepsTheHostOutOfAGpusMemory) {
+  const Array x = seat_of(0).zeros({4}, DType::int32);
+  EXPECT_DEATH(*static_cast<volatile int*>(x.data()) = 1, "");
+}
+
+TEST(Double, SeesAllScratchMemoryFreed) {
+  const std::array seats = {seat_of(0), seat_of(1), seat_of(2)};
+  const auto allocated = [&] {
+    for (const Seat& each : seats) finish(each.stream);
+    return cuda_double::allocated_bytes();
+  };
+  const std::size_t before = allocated();
+  run_threads(3, [](const Group& group) {
+    const Seat own = seat_in(group);
+    const Array x = own.zeros({2, 500}, DType::float16).transpose();
+    const Route route = group.route_indices(500, {{1, 1}, {2}, {}});
+    route.reverse(route(group.scan(x, {.stream = own.stream}), {.stream = own.stream}),
+                  {.stream = own.stream});
+  });
+  EXPECT_EQ(allocated(), before);
+}
+
+Array sum_on_gpu(const Group& group, int gpu) {
+  return group.all_reduce(Array::copy_of(Ints{1}, cuda::device(gpu)));
+}
+
+TEST(DoubleProcesses, AnNcclThatIsTooOldIsNamed) {
+  auto ranks = launch(2, [](const Group& group) {
+    if (group.rank() == 1) setenv("CUDA_DOUBLE_NCCL_VERSION", "21212", 1);
+    EXPECT_RAISES(ResourceError, sum_on_gpu(group, group.rank()), "NCCL 2.12.12", "2.14.3");
+  });
+  expect_exits(ranks);
+}
+
+TEST(DoubleProcesses, ShareAGpuOnlyWithANewNccl) {
+  for (const bool is_new : {false, true}) {
+    auto ranks = launch(2, [&](const Group& group) {
+      setenv("CUDA_DOUBLE_NCCL_VERSION", is_new ? "23000" : "22809", 1);
+      setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 1);
+      if (is_new) {
+        EXPECT_EQ(ints_of(sum_on_gpu(group, 0)), Ints{2});
+      } else {
+        EXPECT_RAISES(ResourceError, sum_on_gpu(group, 0), "NCCL 2.30", "this is NCCL 2.28.9");
+      }
+    });
+    expect_exits(ranks);
+  }
+}
+
+TEST(DoubleProcesses, WithoutADriverOnlyGpusAreRefused) {
+  auto ranks = launch(1, [](const Group& group) {
+    setenv("CUDA_DOUBLE_GPUS", "0", 1);
+    EXPECT_EQ(cuda::device_count(), 0);
+    EXPECT_RAISES(ResourceError, Team({cuda::device(0)}), "no NVIDIA driver");
+    EXPECT_RAISES(ArgumentError,
+                  group.all_reduce(View(nullptr, DType::int32, {0}, cuda::device(0))),
+                  "no NVIDIA driver");
+    expect_usable(group);
+  });
+  expect_exits(ranks);
+}
+
+}  // namespace
+}  // namespace shardwise::test
