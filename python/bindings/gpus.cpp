@@ -29,30 +29,19 @@ Array make_result(nb::handle call, DType dtype, const Shape& shape) {
   }
 }
 
-Input view_of_either(Arg array) {
-  return nb::isinstance<GpuMemory>(array) ? nb::cast<const GpuMemory&>(array).view
-                                          : read_operand(array, "the array").view;
-}
-
-void copy_either(Arg from, Arg to, std::uintptr_t stream) {
-  const Input source = view_of_either(from);
-  const Output target = as_output({view_of_either(to), {}, {}});
-  without_gil([&] { copy(source, target, stream_at(stream)); });
+void copy_memory(const GpuMemory& from, const GpuMemory& to, std::uintptr_t stream) {
+  const Output target = as_output({to.view, {}, {}});
+  without_gil([&] { copy(from.view, target, stream_at(stream)); });
 }
 
 void bind_memory(nb::module_& module) {
   nb::class_<GpuMemory>(module, "GpuMemory")
-      .def_static("from_capsule",
-                  [](Arg capsule, Arg dtype_of) {
-                    return GpuMemory{nb::borrow(capsule), view_of_capsule(capsule, dtype_of)};
-                  })
-      .def_static("empty",
-                  [](Arg shape, Arg dtype, int gpu, std::uintptr_t stream) {
-                    return GpuMemory{
-                        {},
-                        Array::empty(Shape(read_ints(shape, "shape")), dtype_from_numpy(dtype),
-                                     gpu_at(gpu), stream_at(stream))};
-                  })
+      .def_static(
+          "from_capsule",
+          [](Arg capsule, Arg dtype_of) {
+            return GpuMemory{nb::borrow(capsule), view_of_capsule(capsule, dtype_of)};
+          },
+          nb::arg().none(), nb::arg())
       .def("to_capsule",
            [](const GpuMemory& self, std::uint8_t code) {
              return to_capsule(self.view, code, nb::find(self));
@@ -66,7 +55,7 @@ void bind_memory(nb::module_& module) {
       .def_prop_ro("address", [](const GpuMemory& self) {
         return reinterpret_cast<std::uintptr_t>(self.view.data());
       });
-  module.def("copy", copy_either);
+  module.def("copy", copy_memory);
 }
 
 struct GpuFence {

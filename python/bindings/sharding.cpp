@@ -161,6 +161,8 @@ void bind_array_facts(nb::class_<Sharded>& type) {
       .def_prop_ro("kind", [](const Sharded& self) { return self.kind ? self.kind : nb::none(); })
       .def_prop_ro("dtype", [](const Sharded& self) { return dtype_to_numpy(self.array.dtype()); })
       .def_prop_ro("shape", [](const Sharded& self) { return to_tuple(self.array.shape()); })
+      .def_prop_ro("local_shape",
+                   [](const Sharded& self) { return to_tuple(self.array.view().shape()); })
       .def_prop_ro("offset", [](const Sharded& self) { return to_tuple(self.array.offset()); })
       .def_prop_ro("sizes", [](const Sharded& self) { return self.array.sizes(); })
       .def_prop_ro("partial", [=](const Sharded& self) { return names(self.array.partial()); })

@@ -55,7 +55,7 @@ class Halo(HaloCalls[None]):
         self._group = group
         self._dtype = array.dtype
         self._kind = array.kind if array.kind and array.kind.is_writable else None
-        extents = zip(core.origin, array.local.shape, strict=True)
+        extents = zip(core.origin, array.local_shape, strict=True)
         self._interior = (*(slice(first, first + extent) for first, extent in extents), ...)
 
     @property

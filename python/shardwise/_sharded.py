@@ -62,7 +62,7 @@ class ShardedArray:
 
     @property
     def dtype(self) -> Any:
-        return self.local.dtype
+        return getattr(self.local, "dtype", self._core.dtype)
 
     @property
     def offset(self) -> tuple[int, ...]:
@@ -123,7 +123,7 @@ class ShardedArray:
         """That reshard as a plan, for any array of this layout."""
         core = self._core.plan(spec, sizes, block, _core_of(mesh))
         # Gradients need the layout. One repeated zero stands in for the part, which may be freed.
-        layout = self.with_local(np.broadcast_to(0, tuple(self.local.shape)))
+        layout = self.with_local(np.broadcast_to(0, self._core.local_shape))
         return ReshardPlan(core, layout, mesh or self._mesh)
 
     def halo(
@@ -163,7 +163,7 @@ class ShardedArray:
         raise TypeError("a ShardedArray is split over ranks; use its local, or full() on all ranks")
 
     def __repr__(self) -> str:
-        return f"<ShardedArray {self._core}, with {tuple(self.local.shape)} at {self.offset} here>"
+        return f"<ShardedArray {self._core}, with {self._core.local_shape} at {self.offset} here>"
 
     def _repr_html_(self) -> str:
         return draw_layout(

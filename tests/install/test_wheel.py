@@ -12,6 +12,13 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 LEADS_TO_THE_CHECKOUT = ("PYTHONPATH", "LD_LIBRARY_PATH")
+ASK_FOR_A_GPU = """
+import shardwise as sw
+try:
+    sw.Team(devices=["cuda:9999"])
+except sw.ResourceError as error:
+    print(error)
+"""
 
 long = pytest.mark.skipif(
     os.environ.get("SHARDWISE_TEST_LONG") != "1",
@@ -19,8 +26,10 @@ long = pytest.mark.skipif(
 )
 
 
-def run(*command, cwd):
+def run(*command, cwd, with_cuda=False):
     environment = {k: v for k, v in os.environ.items() if k not in LEADS_TO_THE_CHECKOUT}
+    if not with_cuda:  # It takes nvcc minutes.
+        environment["SKBUILD_CMAKE_DEFINE"] = "SHARDWISE_BUILD_CUDA=OFF"
     result = subprocess.run(
         command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=1200
     )
@@ -28,9 +37,9 @@ def run(*command, cwd):
     return result.stdout
 
 
-def install(requirement, folder):
+def install(requirement, folder, with_cuda=False):
     run(sys.executable, "-m", "venv", "venv", cwd=folder)
-    run("venv/bin/pip", "install", "--no-cache-dir", requirement, cwd=folder)
+    run("venv/bin/pip", "install", "--no-cache-dir", requirement, cwd=folder, with_cuda=with_cuda)
     return folder
 
 
@@ -97,6 +106,10 @@ def test_wheel_loads_its_mpi_part(installed):
     assert run("env", *settings, "venv/bin/python", "-c", code, cwd=installed) == "mpi\n"
 
 
+def test_wheel_without_its_cuda_part_says_so(installed):
+    assert "built without CUDA" in run("venv/bin/python", "-c", ASK_FOR_A_GPU, cwd=installed)
+
+
 def test_wheel_needs_only_numpy(installed):
     listing = run("venv/bin/pip", "freeze", cwd=installed)
     assert re.findall(r"^[\w-]+", listing, re.M) == ["numpy", "shardwise"]
@@ -114,6 +127,15 @@ def test_wheel_runs_the_readme_example(installed):
 @long
 def test_sdist_runs_the_readme_example(sdist, tmp_path):
     check_readme_example(install(sdist, tmp_path))
+
+
+@long
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc to build the part with")
+def test_sdist_builds_and_loads_its_cuda_part(sdist, tmp_path):
+    install(sdist, tmp_path, with_cuda=True)
+    # Both answers come from the part.
+    answer = run("venv/bin/python", "-c", ASK_FOR_A_GPU, cwd=tmp_path)
+    assert re.search("no NVIDIA driver|there is no cuda:9999", answer)
 
 
 @long
