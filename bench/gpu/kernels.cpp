@@ -63,10 +63,12 @@ class Cases : public std::vector<Case> {
     copy("copy", Region(in, bytes));
     copy("copy, source off by 4 bytes", Region(in + 4, bytes));
     copy("copy, source off by 1 byte", Region(in + 1, bytes));
-    copy("copy, runs of 1 KiB", Region(rows(1024, 2048)));
-    const std::int64_t odd = 1028, whole = bytes / odd;
-    add("copy, runs of 1028 bytes", 1,
-        [=, this, from = Region(rows(odd, 2048))] { queue_.copy(Region(out, whole * odd), from); });
+    for (const int run : {1024, 1028, 1025, 12}) {
+      copy("copy, runs of " + std::to_string(run) + " bytes",
+           Region(rows(run, run == 12 ? 16 : 2048)));
+    }
+    copy("copy, float32 transposed",
+         Region(sw::View(in, DType::float32, {bytes / 4096, 1024}).transpose()));
     copy("row gather, 1 KiB rows", Region(rows(1024, 1024), shuffled(bytes / 1024)));
     combine("sum of 2, float32", DType::float32, 2);
     combine("sum of 8, float32", DType::float32, 8);
@@ -79,7 +81,7 @@ class Cases : public std::vector<Case> {
   std::byte *const in, *const out;
 
  private:
-  void add(const char* name, int inputs, std::function<void()> launch) {
+  void add(const std::string& name, int inputs, std::function<void()> launch) {
     push_back({name, inputs, std::move(launch)});
   }
 
@@ -98,8 +100,8 @@ class Cases : public std::vector<Case> {
     return on_gpu(numbers);
   }
 
-  void copy(const char* name, const Region& from) {
-    add(name, 1, [this, from] { queue_.copy(Region(out, bytes_), from); });
+  void copy(const std::string& name, const Region& from) {
+    add(name, 1, [this, from] { queue_.copy(Region(out, from.bytes), from); });
   }
 
   void combine(const char* name, DType dtype, int count) {

@@ -99,10 +99,10 @@ GROUP_TEST(GpuArrays, MayLieInTheProgramsOwnMemory) {
 
 GROUP_TEST_ON(1, GpuArrays, AreCopiedAtEveryAlignment) {
   Random random(seed_for(group, 0));
-  for (const std::int64_t bytes : {1, 15, 16, 17, 4099, 16 * 1024 + 1, (1 << 20) + 5}) {
+  for (const std::int64_t bytes : {1, 15, 16, 17, 63, 64, 65, 16 * 1024 - 1, 16 * 1024}) {
     const Array values = array_of(random_tensor(random, DType::uint8, {bytes + 16}));
     const Array source = seat.copy_of(values);
-    for (int shift = 0; shift < 256; shift += bytes < 1 << 20 ? 1 : 37) {
+    for (int shift = 0; shift < 256; ++shift) {
       const int from = shift % 16, to = shift / 16;
       const Array into = seat.zeros({bytes + 16}, DType::uint8);
       copy(source.slice(0, from, from + bytes), into.slice(0, to, to + bytes), seat.stream);

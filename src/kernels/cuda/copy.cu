@@ -7,12 +7,12 @@ namespace {
 // All are loaded before the first is stored, which keeps enough reads in flight.
 constexpr int pieces_per_thread = 4;
 
-template <int Piece>
-SHARDWISE_DEVICE std::byte* address(const Runs& runs, std::uint64_t piece) {
-  if (runs.ndim == 0) return runs.data + piece * Piece;
-  const std::uint64_t run_pieces = static_cast<std::uint64_t>(runs.run) / Piece;
-  std::uint64_t index = run_pieces == 1 ? piece : piece / run_pieces;
-  std::byte* at = runs.data + (piece - index * run_pieces) * Piece;
+// Runs this long are cut where the destination's 16-byte words begin, whatever their length. In
+// shorter ones most pieces would be ends, so those are cut evenly.
+constexpr std::int64_t long_run_bytes = 64;
+
+SHARDWISE_DEVICE std::byte* address(const Runs& runs, std::uint64_t index) {
+  std::byte* at = runs.data;
   SHARDWISE_KEEP_LOOP
   for (int axis = runs.ndim - 1; axis > 0; --axis) {
     const auto extent = static_cast<std::uint64_t>(runs.shape[axis]);
@@ -24,43 +24,63 @@ SHARDWISE_DEVICE std::byte* address(const Runs& runs, std::uint64_t piece) {
   return at + row * runs.strides[0];
 }
 
+struct Span {
+  std::byte* to;
+  const std::byte* from;
+  int bytes;
+};
+
 template <int Piece>
-__global__ void __launch_bounds__(block_threads)
-    copy_pieces(const __grid_constant__ CopyLaunch copy) {
-  const auto piece_at = [](int turn) {
-    return (std::int64_t{blockIdx.x} * pieces_per_thread + turn) * block_threads + threadIdx.x;
-  };
-  const auto valid_of = [&](std::int64_t piece) {
-    const std::int64_t left = copy.bytes - piece * Piece;
-    return static_cast<int>(left < Piece ? left : Piece);
-  };
-  Words<Piece> held[pieces_per_thread];
-  SHARDWISE_UNROLL
-  for (int turn = 0; turn < pieces_per_thread; ++turn) {
-    const std::int64_t piece = piece_at(turn);
-    if (piece * Piece >= copy.bytes) continue;
-    const std::byte* const from = copy.from.data != nullptr
-                                      ? address<Piece>(copy.from, piece)
-                                      : copy.pattern + piece * Piece % vector_bytes;
-    held[turn] = load<Piece>(from, valid_of(piece));
-  }
-  SHARDWISE_UNROLL
-  for (int turn = 0; turn < pieces_per_thread; ++turn) {
-    const std::int64_t piece = piece_at(turn);
-    if (piece * Piece >= copy.bytes) continue;
-    store(address<Piece>(copy.to, piece), valid_of(piece), held[turn]);
-  }
+SHARDWISE_DEVICE Span find_piece(const CopyLaunch& copy, std::uint64_t piece) {
+  const auto per_run = static_cast<std::uint64_t>(copy.pieces_per_run);
+  const std::uint64_t run = copy.runs == 1 ? 0 : per_run == 1 ? piece : piece / per_run;
+  if (run >= static_cast<std::uint64_t>(copy.runs)) return {};
+  std::byte* const to = address(copy.to, run);
+  const int lead =
+      Piece == vector_bytes && copy.run >= long_run_bytes ? misalignment(to, Piece) : 0;
+  const std::int64_t word = static_cast<std::int64_t>(piece - run * per_run) * Piece - lead;
+  const std::int64_t begin = word > 0 ? word : 0;
+  const std::int64_t end = word + Piece < copy.run ? word + Piece : copy.run;
+  if (begin >= end) return {};
+  const std::byte* const from = copy.from.data != nullptr
+                                    ? address(copy.from, run) + begin
+                                    : copy.pattern + (run * copy.run + begin) % vector_bytes;
+  return {to + begin, from, static_cast<int>(end - begin)};
 }
 
 template <int Piece>
-cudaError_t launch_widest(const CopyLaunch& copy, cudaStream_t stream) {
-  if constexpr (Piece > 1) {
-    // A piece must not straddle two runs. Only data without gaps may end in a short one.
-    const auto straddles = [](const Runs& runs) { return runs.ndim > 0 && runs.run % Piece != 0; };
-    if (straddles(copy.to) || straddles(copy.from)) return launch_widest<Piece / 2>(copy, stream);
+__global__ void __launch_bounds__(block_threads)
+    copy_pieces(const __grid_constant__ CopyLaunch copy) {
+  Span spans[pieces_per_thread];
+  Words<Piece> held[pieces_per_thread];
+  SHARDWISE_UNROLL
+  for (int turn = 0; turn < pieces_per_thread; ++turn) {
+    const std::uint64_t row = std::uint64_t{blockIdx.x} * pieces_per_thread + turn;
+    spans[turn] = find_piece<Piece>(copy, row * block_threads + threadIdx.x);
+    if (spans[turn].bytes > 0) held[turn] = load<Piece>(spans[turn].from, spans[turn].bytes);
   }
-  constexpr std::int64_t block_bytes = std::int64_t{Piece} * pieces_per_thread * block_threads;
-  const std::int64_t blocks = (copy.bytes + block_bytes - 1) / block_bytes;
+  SHARDWISE_UNROLL
+  for (int turn = 0; turn < pieces_per_thread; ++turn) {
+    if (spans[turn].bytes > 0) store(spans[turn].to, spans[turn].bytes, held[turn]);
+  }
+}
+
+bool is_aligned(const Runs& runs) {
+  auto bits = reinterpret_cast<std::uintptr_t>(runs.data);
+  for (int axis = 0; axis < runs.ndim; ++axis) bits |= runs.strides[axis];
+  return bits % vector_bytes == 0;
+}
+
+template <int Piece>
+cudaError_t launch_widest(CopyLaunch copy, cudaStream_t stream) {
+  const bool is_long = copy.run >= long_run_bytes;
+  if constexpr (Piece > 1) {
+    if (!is_long && copy.run % Piece != 0) return launch_widest<Piece / 2>(copy, stream);
+  }
+  const std::int64_t most_lead = is_long && !is_aligned(copy.to) ? Piece - 1 : 0;
+  copy.pieces_per_run = (most_lead + copy.run + Piece - 1) / Piece;
+  constexpr std::int64_t block_pieces = std::int64_t{pieces_per_thread} * block_threads;
+  const std::int64_t blocks = (copy.runs * copy.pieces_per_run + block_pieces - 1) / block_pieces;
   return launch_threads(copy_pieces<Piece>, blocks * block_threads, copy, stream);
 }
 

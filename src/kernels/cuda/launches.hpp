@@ -15,21 +15,23 @@ namespace shardwise::kernels::cuda {
 /// The widest access that a thread can make.
 inline constexpr int vector_bytes = 16;
 
-/// A Region.
+/// Where the runs of a Region begin. It has at least one axis.
 struct Runs {
-  static constexpr int max_axes = 8;
+  static constexpr int max_axes = 9;
 
   std::byte* data;
   const std::int64_t* rows;
-  std::int64_t run;
   int ndim;
   std::int64_t shape[max_axes], strides[max_axes];
 };
 
+/// Both sides have the same number of `runs`, each of `run` bytes.
 struct CopyLaunch {
   Runs to, from;  ///< Without data, `from` is `pattern` over and over.
-  std::int64_t bytes;
-  alignas(vector_bytes) std::byte pattern[vector_bytes];
+  std::int64_t runs, run;
+  std::int64_t pieces_per_run;  ///< Set by `launch`.
+  /// 16 bytes twice, so that a piece may begin at any of the first.
+  alignas(vector_bytes) std::byte pattern[2 * vector_bytes];
 };
 
 /// A Stage. Complex numbers come as their components, unless they are multiplied.

@@ -1,6 +1,7 @@
 #include "kernels/cuda/stages.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/dtypes.hpp"
 #include "kernels/cuda/launches.hpp"
@@ -11,15 +12,18 @@ namespace {
 
 constexpr std::size_t fan = CombineLaunch::fan;
 
-// From here on, aligning the destination is worth a launch of its own.
-constexpr std::int64_t realign_min_bytes = std::int64_t{1} << 20;
+static_assert(Runs::max_axes == max_ndim + 1);
 
-static_assert(Runs::max_axes == max_ndim);
-
-Runs runs_of(const Region& region) {
-  Runs runs{region.data, region.rows, region.run, region.ndim, {}, {}};
+/// `run` divides the region's own, whose parts then make one more axis.
+Runs runs_of(const Region& region, std::int64_t run) {
+  Runs runs{region.data, region.rows, region.ndim, {}, {}};
   std::copy_n(region.shape.begin(), region.ndim, runs.shape);
   std::copy_n(region.strides.begin(), region.ndim, runs.strides);
+  if (region.run > run) {
+    runs.shape[runs.ndim] = region.run / run;
+    runs.strides[runs.ndim++] = run;
+  }
+  runs.ndim = std::max(runs.ndim, 1);
   return runs;
 }
 
@@ -70,18 +74,14 @@ bool only_copies(const Stage& stage, std::int64_t inputs) {
 
 void KernelQueue::copy(const Region& to, const Region& from) {
   if (to.bytes == 0) return;
-  const auto lead =
-      static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(to.data) % vector_bytes);
-  if (lead > 0 && to.bytes >= realign_min_bytes && to.contiguous() && from.contiguous()) {
-    copy(Region(to.data, lead), Region(from.data, lead));
-    return copy(Region(to.data + lead, to.bytes - lead), Region(from.data + lead, to.bytes - lead));
-  }
-  start(CopyLaunch{runs_of(to), runs_of(from), to.bytes, {}}, stream);
+  const std::int64_t run = std::gcd(to.run, from.run);
+  start(CopyLaunch{runs_of(to, run), runs_of(from, run), to.bytes / run, run, 0, {}}, stream);
 }
 
 void KernelQueue::fill(const Region& to, const std::byte* element, std::int64_t itemsize) {
-  CopyLaunch job{runs_of(to), {}, to.bytes, {}};
-  for (int i = 0; i < vector_bytes; ++i) job.pattern[i] = element[i % itemsize];
+  if (to.bytes == 0) return;
+  CopyLaunch job{runs_of(to, to.run), {}, to.bytes / to.run, to.run, 0, {}};
+  for (int i = 0; i < std::ssize(job.pattern); ++i) job.pattern[i] = element[i % itemsize];
   start(job, stream);
 }
 
