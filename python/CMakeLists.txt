@@ -8,7 +8,12 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/shardwise)
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
+# Optimised for size, the module would clear and copy its views with slow `rep` instructions.
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O2>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_options(_core PRIVATE -mstringop-strategy=libcall)
+endif()
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(_core SYSTEM PRIVATE ${numpy_include})
 target_link_libraries(_core PRIVATE shardwise::shardwise)
