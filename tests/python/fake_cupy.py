@@ -5,6 +5,7 @@ The double runs a stream's work as late as it may, and ends the process at a use
 
 import ctypes
 import threading
+import weakref
 from ctypes import byref, c_int32, c_size_t, c_uint8, c_void_p
 from types import SimpleNamespace
 
@@ -107,17 +108,19 @@ def get_current_stream():
 cuda = SimpleNamespace(Device=Device, Stream=Stream, get_current_stream=get_current_stream)
 
 
+def _free(address, device, stream):
+    with device:
+        call("cudaFreeAsync", address, stream.handle)
+
+
 class _Allocation:
     """Freed on the stream that was current, as by CuPy's pool."""
 
     def __init__(self, size):
-        self.address, self._device = c_void_p(), Device(_current_gpu())
-        self._stream = get_current_stream()
-        call("cudaMallocAsync", byref(self.address), c_size_t(max(size, 1)), self._stream.handle)
-
-    def __del__(self):
-        with self._device:
-            call("cudaFreeAsync", self.address, self._stream.handle)
+        self.address, stream = c_void_p(), get_current_stream()
+        call("cudaMallocAsync", byref(self.address), c_size_t(max(size, 1)), stream.handle)
+        # Unlike __del__, this runs before the stream's own end even in a cycle of garbage.
+        weakref.finalize(self, _free, self.address, Device(_current_gpu()), stream).atexit = False
 
 
 def capsule_of(view, dtype, gpu, max_version=None):

@@ -147,7 +147,8 @@ def test_inputs_are_released_once_their_stream_is_done(cupy, g):
         if given:
             stream.synchronize()
             g.all_reduce(cupy.put(X))
-        assert watched() is None
+        is_released = watched() is None  # A report of the view itself would read its elements.
+        assert is_released
 
 
 def test_a_result_of_the_library_keeps_its_stream_and_orders_its_consumers(plain, g):
@@ -158,9 +159,11 @@ def test_a_result_of_the_library_keeps_its_stream_and_orders_its_consumers(plain
     z = g.all_reduce(y)
     with plain.using(plain.stream()):
         plain.check_all([z, y], [X, X])
+    consumer = plain.cupy.from_dlpack(y)
+    del y, z
     g.all_reduce(plain.put(X))
     assert watched() is not None
-    del y, z
+    del consumer
     assert watched() is None
 
 
