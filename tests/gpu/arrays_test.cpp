@@ -8,15 +8,23 @@ namespace {
 GROUP_TEST(GpuArrays, AreNotMixedWithHostArraysInOneCall) {
   const Array x = seat.copy_of(Ints{1});
   Ints host = {1};
-  const std::string gpu = to_string(seat.device);
   EXPECT_RAISES(ArgumentError, group.all_reduce(x, {.out = host}),
-                "out is on cpu, but x is on " + gpu);
-  EXPECT_RAISES(ArgumentError, group.all_reduce(host, {.out = x}), "out is on " + gpu);
+                "out is on cpu, but x is on cuda:0");
+  EXPECT_RAISES(ArgumentError, group.all_reduce(host, {.out = x}), "out is on cuda:0");
   EXPECT_RAISES(ArgumentError, group.all_reduce(View(host.data(), DType::int32, {1}, seat.device)),
                 "its memory is on cpu");
-  EXPECT_RAISES(ArgumentError, x.to_vector<int>(), gpu);
-  EXPECT_RAISES(ArgumentError, x.span<int>(), gpu);
+  EXPECT_RAISES(ArgumentError, x.to_vector<int>(), to_string(seat.device));
+  EXPECT_RAISES(ArgumentError, x.span<int>(), to_string(seat.device));
   expect_usable(group);
+}
+
+GROUP_TEST(GpuArrays, ARecvIntoTheWrongMemoryLeavesTheMessage) {
+  group.send(seat.copy_of(Ints{6}), group.rank(), {.stream = seat.stream});
+  int host = 0;
+  const MutableView mislabelled(&host, DType::int32, {1}, seat.device);
+  EXPECT_RAISES(ArgumentError, group.recv(group.rank(), {.out = mislabelled}),
+                "its memory is on cpu");
+  EXPECT_TRUE(holds(group.recv(group.rank()), {1}, {6}));
 }
 
 GROUP_TEST_ON(2, GpuArrays, AreOnAllRanksOrOnNone) {

@@ -17,8 +17,8 @@ struct Seats : std::vector<Seat> {
   PerRank<Stream> streams;
 };
 
-Team::Results invoke(const Team& team, const Scenario& scenario, const Team::Inputs& xs,
-                     const PerRank<Output>& out, const PerRank<Stream>& on) {
+Team::Results call_team(const Team& team, const Scenario& scenario, const Team::Inputs& xs,
+                        const PerRank<Output>& out, const PerRank<Stream>& on) {
   const Call& c = scenario.calls[scenario.calls[0].root];
   Team::Results results(team.size());
   std::vector<Sizes> sizes;
@@ -64,7 +64,7 @@ void check_team(int size, int rounds) {
       outs.emplace_back(operands.back().out());
     }
     seat = {};
-    const Team::Results results = invoke(team, scenario, xs, outs, seats.streams);
+    const Team::Results results = call_team(team, scenario, xs, outs, seats.streams);
     for (int rank = 0; rank < size; ++rank) {
       ASSERT_EQ(operands[rank].faults(results[rank]), "")
           << "case " << index << ", rank " << rank << ": " << scenario.describe();

@@ -183,8 +183,8 @@ std::string Operands::faults(const Array& result) const {
   const std::int64_t origin = bytes_of(out_) - bytes_of(arena.memory);
   Bytes after = arena.before;
   write(wanted_, after.data() + origin, out_.strides());
-  const std::string found = compare(seat_.fetch(arena.memory).data(), after,
-                                    "the block with out at " + std::to_string(origin));
+  std::string found = compare(seat_.fetch(arena.memory).data(), after,
+                              "the block with out at " + std::to_string(origin));
   if (arenas_.size() == 1) return found;
   return found +
          compare(seat_.fetch(arenas_[0].memory).data(), arenas_[0].before, "the input's block");

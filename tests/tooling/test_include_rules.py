@@ -85,9 +85,18 @@ def test_only_the_mpi_part_includes_mpi(root):
     assert {path.rpartition("/")[0] for path in sources} == {"transport/mpi", "runtime/mpi"}
 
 
+def test_only_the_cuda_part_includes_cuda(root):
+    showing = ("cuda", "nccl", "kernels/cuda/", "transport/cuda/")
+    pairs = includes(root / "src", '[<"]')
+    sources = {source for source, header in pairs if header.startswith(showing)}
+    assert {path.rpartition("/")[0] for path in sources} == {"kernels/cuda", "transport/cuda"}
+
+
 @pytest.mark.parametrize("folder", ["bench", "examples"])
 def test_users_of_the_library_include_no_internal_header(root, folder):
     pairs = includes(root / folder, opening='[<"]')
     internal = [pair for pair in pairs if (root / "src" / pair[1]).is_file()]
-    # Planning for thousands of ranks is timed without starting them, which users can't do.
-    assert [pair for pair in internal if not str(pair[0]).endswith("planning.cpp")] == []
+    # Planning for thousands of ranks is timed without starting them, and a GPU's kernels one by
+    # one. Users can do neither.
+    excused = {"jobs/planning.cpp", "gpu/kernels.cpp"}
+    assert [pair for pair in internal if pair[0] not in excused] == []
