@@ -37,6 +37,8 @@ void versus_job(const Settings& settings);
 void cluster_job(const Settings& settings);
 /// Seconds of Shardwise for each of `calls`, with all `dtypes` and `sizes` in one race.
 void sweep_job(const Settings& settings);
+/// Likewise on float32, in each of `forms`: unaligned, strided, transposed or allocated by the call.
+void forms_job(const Settings& settings);
 /// Resident bytes beyond the arrays, for each of `calls` at one `size` in one kind of `memory`.
 void memory_job(const Settings& settings);
 /// Seconds to reshard a matrix of `side` squared, beside MPI_Alltoallw and memcpy.

@@ -122,43 +122,42 @@ class Oracle {
   std::int64_t shift_ = 0;
 };
 
-std::function<void()> shardwise_call(const Group& group, Call call, const Operands& operands) {
-  const View x = operands.input;
-  const MutableView out = operands.output;
-  const int next = (group.rank() + 1) % group.size();
-  const int previous = (group.rank() + group.size() - 1) % group.size();
+}  // namespace
+
+Array invoke(const Group& group, Call call, const View& x, const MutableView& out) {
+  const auto next = [&] { return (group.rank() + 1) % group.size(); };
+  const auto previous = [&] { return (group.rank() + group.size() - 1) % group.size(); };
   switch (call) {
     case Call::all_reduce:
-      return [=] { group.all_reduce(x, {.out = out}); };
+      return group.all_reduce(x, {.out = out});
     case Call::reduce:
-      return [=] { group.reduce(x, {.out = out}); };
+      return group.reduce(x, {.out = out});
     case Call::scan:
-      return [=] { group.scan(x, {.out = out}); };
+      return group.scan(x, {.out = out});
     case Call::reduce_scatter:
-      return [=] { group.reduce_scatter(x, {.out = out}); };
+      return group.reduce_scatter(x, {.out = out});
     case Call::broadcast:
-      return [=] { group.broadcast(x, {.out = out}); };
+      return group.broadcast(x, {.out = out});
     case Call::scatter:
-      return [=] { group.scatter(x, {.out = out}); };
+      return group.scatter(x, {.out = out});
     case Call::gather:
-      return [=] { group.gather(x, {.out = out}); };
+      return group.gather(x, {.out = out});
     case Call::all_gather:
-      return [=] { group.all_gather(x, {.out = out}); };
+      return group.all_gather(x, {.out = out});
     case Call::all_to_all:
-      return [=] { group.all_to_all(x, {.out = out}); };
+      return group.all_to_all(x, {.out = out});
     case Call::send:
-      if (group.rank() % 2 == 1) return [=] { group.recv(previous, {.out = out}); };
-      if (next != 0) return [=] { group.send(x, next); };
-      return [] {};  // The last of an odd number of ranks has no partner.
-    case Call::sendrecv:
-      return [=] { group.sendrecv(x, next, previous, {.out = out}); };
-    case Call::barrier:
+      if (group.rank() % 2 == 1) return group.recv(group.rank() - 1, {.out = out});
+      // The last of an odd number of ranks has no partner.
+      if (group.rank() + 1 < group.size()) group.send(x, group.rank() + 1);
       break;
+    case Call::sendrecv:
+      return group.sendrecv(x, next(), previous(), {.out = out});
+    case Call::barrier:
+      group.barrier();
   }
-  return [=] { group.barrier(); };
+  return {};
 }
-
-}  // namespace
 
 std::string_view name_of(Call call) { return call_names[static_cast<std::size_t>(call)]; }
 
@@ -191,7 +190,9 @@ Contender shardwise_contender(const Group& group, const Workload& workload,
                               const Buffers& buffers) {
   return make_contender(
       group, workload, buffers, "Shardwise on " + std::string(name_of(buffers.memory)) + " memory",
-      shardwise_call(group, workload.call, operands_of(group, workload, buffers)));
+      [group, call = workload.call, operands = operands_of(group, workload, buffers)] {
+        invoke(group, call, operands.input, operands.output);
+      });
 }
 
 }  // namespace shardwise::bench

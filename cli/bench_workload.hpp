@@ -74,6 +74,9 @@ struct Operands {
 [[nodiscard]] Operands operands_of(const Group& group, const Workload& workload,
                                    const Buffers& buffers);
 
+/// Makes this rank's part of the call, through the public interface.
+Array invoke(const Group& group, Call call, const View& x, const MutableView& out);
+
 /// A contender that does the workload by `call`, on `operands_of` it. It borrows the buffers.
 [[nodiscard]] Contender make_contender(const Group& group, const Workload& workload,
                                        const Buffers& buffers, std::string_view name,

@@ -5,29 +5,36 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 
 from bench.harness import BenchError, Harness, Record
-from bench.report import Target, microseconds, print_table
+from bench.report import Target, microseconds, print_table, times
 from bench.sizes import MIB, format_size
 from bench.suites.versus import GOALS
 
 Series = dict[str, list[Record]]
+
+FORMS = ("unaligned", "strided", "transposed", "allocated")
+# One call for each protocol: a fold, a round of copies and a message.
+FORM_CALLS = ("all_reduce", "all_to_all", "sendrecv")
 
 
 def _sweep(
     harness: Harness,
     calls: Iterable[str],
     sizes: Sequence[int],
+    job: str = "sweep",
     *,
     dtypes: Sequence[str] = ("float32",),
+    forms: Sequence[str] = ("plain",),
     rounds: int,
     milliseconds: int,
 ) -> Series:
     """The records of each race, by call and kind of memory."""
     series: Series = defaultdict(list)
     for record in harness.run(
-        "sweep",
+        job,
         calls=harness.calls(list(calls)),
         sizes=sizes,
         dtypes=dtypes,
+        forms=forms,
         rounds=harness.effort(rounds, quick=3),
         milliseconds=harness.effort(milliseconds, quick=max(1, milliseconds // 10)),
     ):
@@ -72,10 +79,17 @@ def ladder(largest: int) -> list[int]:
     return sorted(4 * count for count in counts if 4 * count <= largest)
 
 
+def _ratio(pair: tuple[Record, Record]) -> float:
+    return pair[0].value / pair[1].value
+
+
+def _cells(record: Record) -> tuple[str, str]:
+    return format_size(record.size), microseconds(record.value)
+
+
 def worst_cliff(records: Iterable[Record]) -> tuple[Record, Record]:
     """The size and the larger size for which time(size) / time(larger size) is greatest."""
-    pairs = combinations(sorted(records, key=lambda record: record.size), 2)
-    return max(pairs, key=lambda pair: pair[0].value / pair[1].value)
+    return max(combinations(sorted(records, key=lambda record: record.size), 2), key=_ratio)
 
 
 def cliffs(harness: Harness) -> list[Target]:
@@ -83,10 +97,23 @@ def cliffs(harness: Harness) -> list[Target]:
     sizes = harness.sizes(ladder(harness.max_size or harness.effort(256 * MIB, quick=MIB)))
     if len(sizes) < 2:
         raise BenchError("the cliffs suite needs at least two sizes")
-    targets = []
-    for name, records in _sweep(harness, GOALS, sizes, rounds=7, milliseconds=7).items():
-        small, large = worst_cliff(records)
-        what = f"{name}: time at {format_size(small.size)} over {format_size(large.size)}"
-        what += f" ({microseconds(small.value)} and {microseconds(large.value)} µs)"
-        targets.append(Target("Cliffs", what, small.value / large.value, "at most", 1.3))
-    return targets
+    series = _sweep(harness, GOALS, sizes, rounds=5, milliseconds=5)
+    series |= _sweep(harness, FORM_CALLS, sizes, "forms", forms=FORMS, rounds=3, milliseconds=5)
+    worst: dict[str, list[tuple[Record, Record]]] = defaultdict(list)
+    for records in series.values():
+        worst[records[0].contender].append(worst_cliff(records))
+    print_table(
+        "Each call's worst pair of sizes, µs",
+        ["Arrays", "Call", "Size", "Time", "Larger size", "Time", "Ratio"],
+        (
+            [kind, pair[0].call, *(cell for r in pair for cell in _cells(r)), times(_ratio(pair))]
+            for kind, pairs in worst.items()
+            for pair in pairs
+        ),
+    )
+    return [
+        Target(
+            "Cliffs", f"{kind}: time over a larger size's", max(map(_ratio, pairs)), "at most", 1.3
+        )
+        for kind, pairs in worst.items()
+    ]
