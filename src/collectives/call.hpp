@@ -140,7 +140,9 @@ class Call {
   /// `x`, or a copy of it if `out` may overlap it.
   const View& apart_from(const View& out, const View& x);
 
-  void send(int to, const Region& data) { space.sends.emplace_back(to, data); }
+  void send(int to, const Region& data, transport::Sender sender = transport::Sender::busy) {
+    space.sends.emplace_back(to, data, sender);
+  }
   void recv(int from, const Region& into) { space.recvs.emplace_back(from, into); }
   void copy(const Region& into, const Region& data) { space.copies.emplace_back(into, data); }
 

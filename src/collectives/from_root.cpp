@@ -101,7 +101,9 @@ Array broadcast(Call& call, const View& x, const BroadcastOptions& options) {
   note.head.claim = claim_of(call, options.out);
   const bool in_place = is_root && same_elements(x, options.out);
   const Region data = is_root ? Region(in_place ? x : call.apart_from(options.out, x)) : Region();
-  if (is_root) call.send(transport::everyone, data);
+  if (is_root)
+    call.send(transport::everyone, data,
+              in_place ? transport::Sender::idle : transport::Sender::busy);
   const Announced layout = vote_and_learn(call, note, x, options.root);
 
   Array result = claimed_result(call, options.out, layout.dtype,

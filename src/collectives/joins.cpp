@@ -46,7 +46,8 @@ Array gather_to(Call& call, const View& x, int given_axis, int root, const Outpu
   const Output& out = receives ? given_out : none;
   const ExtentNote note{claim_of(call, out), x.shape()[axis]};
   const Region data(call.apart_from(out, x));
-  if (root != call.rank) call.send(root, data);
+  if (root != call.rank)
+    call.send(root, data, receives ? transport::Sender::busy : transport::Sender::idle);
   call.vote_with(note);
 
   const auto extent_of = [&](int rank) { return call.note_as<ExtentNote>(rank).extent; };

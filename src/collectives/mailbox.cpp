@@ -98,8 +98,11 @@ bool Mailbox::push_head(Transfer& transfer) {
   const View& x = *transfer.x;
   const std::int64_t bytes = x.nbytes();
   const bool to_self = transfer.to == rank_;
-  const std::optional<Region> handle =
-      bytes > eager_bytes_if_pullable && !to_self ? wire_.expose(transfer.data) : std::nullopt;
+  const bool receives = transfer.options != nullptr || !recvs_.empty() || !active_.empty();
+  const auto sender = receives ? transport::Sender::busy : transport::Sender::idle;
+  const std::optional<Region> handle = bytes > eager_bytes_if_pullable && !to_self
+                                           ? wire_.expose({transfer.to, transfer.data, sender})
+                                           : std::nullopt;
   Message::Way way = bytes <= eager_bytes || to_self ? Message::Way::eager : Message::Way::streamed;
   if (handle) way = Message::Way::pulled;
   const Packet packet{Packet::Kind::head,

@@ -48,6 +48,15 @@ double stall_report() {
   return seconds;
 }
 
+std::optional<bool> single_copy() {
+  const auto value = text("SHARDWISE_SINGLE_COPY");
+  if (!value) return std::nullopt;
+  if (*value != "0" && *value != "1") {
+    reject("SHARDWISE_SINGLE_COPY is '", *value, "', but must be 0 or 1");
+  }
+  return *value == "1";
+}
+
 std::int64_t heap_size() {
   const auto value = text("SHARDWISE_HEAP_SIZE");
   return value ? parse_bytes("SHARDWISE_HEAP_SIZE", *value)

@@ -22,6 +22,9 @@ double timeout();
 /// SHARDWISE_STALL_REPORT, or 60 s. It is read once.
 double stall_report();
 
+/// SHARDWISE_SINGLE_COPY, if it is set.
+std::optional<bool> single_copy();
+
 /// SHARDWISE_HEAP_SIZE, or the machine's memory.
 std::int64_t heap_size();
 

@@ -44,6 +44,9 @@ std::span<const Table* const> available_tables();
 
 const Table& choose_table();
 
+/// Whether `rep movsb`, which memcpy and Linux use, writes whole lines without fetching them first.
+bool has_fast_string_moves();
+
 /// The fastest, or the one that SHARDWISE_ISA names. Throws ArgumentError if it names none.
 inline const Table& table() {
   static const Table& chosen = choose_table();

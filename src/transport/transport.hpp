@@ -39,9 +39,14 @@ inline constexpr int everyone = -1;
 
 /// In a round, a pair's Sends and Recvs match in order, as equally many row-major bytes; empty ones
 /// don't count. Entries for one peer are adjacent. No rank sends to itself: that is a Copy.
+/// Whether a rank has other data to move while it sends.
+enum class Sender : bool { busy, idle };
+
 struct Send {
-  Send(int peer, const Region& region) noexcept : to(peer), data(region) {}
+  Send(int peer, const Region& region, Sender state = Sender::busy) noexcept
+      : to(peer), sender(state), data(region) {}
   int to;
+  Sender sender;
   Region data;
 };
 struct Recv {
@@ -113,8 +118,8 @@ class Wire {
   virtual std::span<const std::byte> peek(int from) = 0;
   virtual void pop(int from) = 0;
 
-  /// A handle by which other ranks can `pull` from `data`, if they can reach it and that pays.
-  virtual std::optional<Region> expose(const Region& /*data*/) { return std::nullopt; }
+  /// A handle by which the receiver can `pull` the data, if it can reach it and that pays.
+  virtual std::optional<Region> expose(const Send& /*send*/) { return std::nullopt; }
   /// Copies a range of what rank `from` exposed.
   virtual void pull(int /*from*/, const Region& /*handle*/, const Region& /*into*/,
                     Range /*bytes*/) {}

@@ -87,6 +87,14 @@ void copy(std::byte* to, const std::byte* from, std::int64_t bytes) {
   if (at != bytes) copy_line(bytes - 64);
 }
 
+void copy_cached(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  if (bytes >= 2048 && has_fast_string_moves()) {
+    __builtin_memcpy(to, from, bytes);
+  } else {
+    copy<false>(to, from, bytes);
+  }
+}
+
 }  // namespace
 
 extern const Table avx2_table = {
@@ -96,7 +104,7 @@ extern const Table avx2_table = {
     .bfloat16 = {widen<BFloat16Format>, narrow<BFloat16Format>},
     .divide_float32 = divide<float>,
     .divide_float64 = divide<double>,
-    .copy = copy<false>,
+    .copy = copy_cached,
     .stream = copy<true>,
     .fence = [] { _mm_sfence(); },
     .sums = sum_loops,

@@ -29,6 +29,7 @@ struct Seat {
   enum class State : int { open, left, released };
 
   alignas(line_pair) std::atomic<State> state;
+  std::atomic<bool> reads_private_memory;
   alignas(line_pair) std::atomic<int> visits;  ///< Its threads that are in others' arrays now.
   std::atomic<std::int64_t> heartbeat;         ///< When it last began a sleep in a collective.
 

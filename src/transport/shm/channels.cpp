@@ -79,7 +79,7 @@ void Channels::pop(int from) {
   changed(from);
 }
 
-std::optional<Region> Channels::expose(const Region& data) { return member_.handle_of(data); }
+std::optional<Region> Channels::expose(const Send& send) { return member_.handle_of(send); }
 
 void Channels::pull(int from, const Region& handle, const Region& into, Range bytes) {
   member_.pull(from, handle, into, bytes, kernels::store_for(into.bytes));

@@ -23,7 +23,7 @@ class Channels final : public Wire {
   std::span<const std::byte> peek(int from) override;
   void pop(int from) override;
 
-  std::optional<Region> expose(const Region& data) override;
+  std::optional<Region> expose(const Send& send) override;
   void pull(int from, const Region& handle, const Region& into, Range bytes) override;
   void withdraw(const Region& data) noexcept override { member_.withdraw(data.data); }
 

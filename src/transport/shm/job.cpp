@@ -7,8 +7,10 @@
 #include <fstream>
 #include <future>
 
+#include "core/settings.hpp"
 #include "core/text.hpp"
 #include "memory/heap.hpp"
+#include "transport/shm/kernel_reads.hpp"
 
 namespace shardwise::transport::shm {
 namespace {
@@ -20,10 +22,12 @@ struct Life {
   pthread_mutex_t held;
   std::atomic<bool> ended;
   pid_t pid;
+  Mark mark;
   Activities activities;
 
   void begin() {
     pid = getpid();
+    mark.set();
     pthread_mutexattr_t attributes;
     errno = pthread_mutexattr_init(&attributes);
     if (errno == 0) errno = pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
@@ -81,7 +85,9 @@ class ProcessJob final : public Job {
   ProcessJob(std::vector<Descriptor> heaps, bool outnumbers_cores) : Job("shm", outnumbers_cores) {
     for (Descriptor& heap : heaps) {
       files_.push_back(heap ? std::make_unique<memory::HeapFile>(std::move(heap)) : nullptr);
-      if (files_.back()) life_of(*files_.back());  // Mapped now, so that `is_alive` can't fail.
+      if (!files_.back()) continue;
+      const Life& life = life_of(*files_.back());  // Mapped now, so that `is_alive` can't fail.
+      reads_ = reads_ && life.mark.is_readable(life.pid);
     }
   }
 
@@ -89,6 +95,10 @@ class ProcessJob final : public Job {
     return heap_.offset_of(memory);
   }
   std::byte* reach(int member, Address address) override { return file_of(member).at(address); }
+  [[nodiscard]] bool reads_private_memory() const override { return reads_; }
+  int read(int member, Address address, const Region& into, Range bytes) override {
+    return read_process(life_of(file_of(member)).pid, address, into, bytes);
+  }
   std::shared_ptr<void> allocate(std::int64_t bytes) override {
     return heap_.allocate_sparse(bytes);
   }
@@ -110,6 +120,8 @@ class ProcessJob final : public Job {
 
   memory::Heap& heap_ = memory::Heap::instance();
   std::vector<std::unique_ptr<memory::HeapFile>> files_;
+  // A read keeps its owner waiting, which costs ranks that share cores more than a second copy.
+  bool reads_ = settings::single_copy().value_or(kernel_reads_pay() && !crowded);
 };
 
 }  // namespace

@@ -2,12 +2,14 @@
 // live. A group and all that are split from it share one Job.
 #pragma once
 
+#include <cerrno>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
 
+#include "core/region.hpp"
 #include "core/system.hpp"
 #include "transport/shm/activity.hpp"
 
@@ -28,6 +30,12 @@ class Job {
   [[nodiscard]] virtual std::optional<Address> expose(const void* memory) const = 0;
   /// What the job's rank `member` exposed.
   virtual std::byte* reach(int member, Address address) = 0;
+  /// Whether this rank can `read` all the others.
+  [[nodiscard]] virtual bool reads_private_memory() const { return false; }
+  /// Fills a range of `into` from any memory of the job's rank `member`. Returns 0, or an errno.
+  virtual int read(int /*member*/, Address /*address*/, const Region& /*into*/, Range /*bytes*/) {
+    return ENOSYS;
+  }
   /// Zeros that can be exposed.
   virtual std::shared_ptr<void> allocate(std::int64_t bytes) = 0;
   /// Whether all exposed memory is in the heap, which can set aside a block that a late peer may

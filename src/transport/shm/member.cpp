@@ -1,6 +1,7 @@
 #include "transport/shm/member.hpp"
 
 #include <mutex>
+#include <system_error>
 #include <thread>
 
 #include "core/text.hpp"
@@ -10,6 +11,9 @@ namespace shardwise::transport::shm {
 namespace {
 
 constexpr std::int64_t line = 64;
+
+// Marks the Address of a handle as one in its owner's private memory.
+constexpr Address private_bit = Address{1} << 62;
 
 /// Boards whose owner has left. Each is freed once no member can touch it any more.
 class RetiredBoards {
@@ -48,7 +52,9 @@ Member::Member(Membership membership)
     : rank(membership.rank),
       size(static_cast<int>(membership.members.size())),
       board(membership.board, size),
-      membership_(std::move(membership)) {}
+      membership_(std::move(membership)) {
+  board.seat(rank).reads_private_memory = membership_.job->reads_private_memory();
+}
 
 Member::~Member() {
   leave(Seat::State::left);
@@ -89,18 +95,48 @@ void Member::each_absent_voter(const RankVisitor& visit) const {
   }
 }
 
-std::optional<Region> Member::handle_of(const Region& data) const {
-  if (data.rows != nullptr || data.run < direct_min_run) return std::nullopt;
-  const auto address = address_of(data.data);
+// Through a ring, an idle sender's copy overlaps the reader's, and one copy serves many readers.
+bool Member::is_for_kernel(const Send& send) const {
+  const Region& data = send.data;
+  return data.bytes >= kernel_read_min_bytes && data.bytes < kernels::streaming_min_bytes &&
+         send.sender == Sender::busy && data.contiguous() && (send.to != everyone || size == 2) &&
+         board.seat(send.to != everyone ? send.to : 1 - rank).reads_private_memory;
+}
+
+std::optional<Region> Member::handle_of(const Send& send) const {
+  if (send.data.rows != nullptr || send.data.run < direct_min_run) return std::nullopt;
+  auto address = address_of(send.data.data);
+  if (!address && is_for_kernel(send)) {
+    address = std::bit_cast<Address>(send.data.data) | private_bit;
+  }
   if (!address) return std::nullopt;
-  Region handle = data;
+  Region handle = send.data;
   handle.data = std::bit_cast<std::byte*>(*address);
   return handle;
 }
 
 void Member::pull(int owner, Region handle, const Region& into, Range bytes, kernels::Store store) {
-  handle.data = reach(owner, std::bit_cast<Address>(handle.data));
+  const auto address = std::bit_cast<Address>(handle.data);
+  if (quarantines_ && (address & private_bit) != 0) {
+    return pull_private(owner, address ^ private_bit, into, bytes);
+  }
+  handle.data = reach(owner, address);
   visit({&owner, 1}, [&] { kernels::copy(into, handle, bytes.begin, bytes.size(), store); });
+}
+
+void Member::pull_private(int owner, Address address, const Region& into, Range bytes) {
+  Job& job = *membership_.job;
+  int error = 0;
+  visit({&owner, 1}, [&] { error = job.read(membership_.members[owner], address, into, bytes); });
+  // Even after a read that worked, since a dead process's id may have passed to another.
+  if (!job.is_alive(membership_.members[owner])) {
+    throw PeerLostError(cat("rank ", owner, " died in the middle of a call"), owner);
+  }
+  if (error != 0) {
+    throw ResourceError(cat("rank ", rank, " cannot read an array of rank ", owner,
+                            " with process_vm_readv: ", std::generic_category().message(error),
+                            "; set SHARDWISE_SINGLE_COPY=0"));
+  }
 }
 
 void Member::require_open(std::span<const int> owners) const {

@@ -68,8 +68,8 @@ class Member {
   [[nodiscard]] std::optional<Address> address_of(const void* memory) const {
     return membership_.job->expose(memory);
   }
-  /// A copy of `data` with an Address for its pointer, if peers can reach it and that pays.
-  [[nodiscard]] std::optional<Region> handle_of(const Region& data) const;
+  /// A copy of the data with an Address for its pointer, if `send.to` can reach it and that pays.
+  [[nodiscard]] std::optional<Region> handle_of(const Send& send) const;
   /// Records that the current collective lets peers into this memory.
   void note_exposed(const void* memory) { exposed_.push_back(memory); }
   std::byte* reach(int owner, Address address) {
@@ -111,6 +111,8 @@ class Member {
   void withdraw(const void* memory) noexcept;
 
  private:
+  [[nodiscard]] bool is_for_kernel(const Send& send) const;
+  void pull_private(int owner, Address address, const Region& into, Range bytes);
   void require_open(std::span<const int> owners) const;
   void leave(Seat::State state) noexcept;
 

@@ -31,7 +31,7 @@ bool Outflow::try_direct(const Parcel& parcel, std::int64_t& at) {
   std::int64_t end = at;
   for (const Send& send : parcel.sends) {
     if (send.data.bytes == 0) continue;
-    const std::optional<Region> handle = member_.handle_of(send.data);
+    const std::optional<Region> handle = member_.handle_of(send);
     if (!handle || end + stored_bytes(*handle) > std::ssize(body)) return false;
     std::memcpy(body.data() + end, static_cast<const void*>(&*handle), stored_bytes(*handle));
     end += stored_bytes(*handle);

@@ -20,6 +20,10 @@ inline constexpr std::int64_t direct_min_bytes = 4 * kib;
 // Short runs are better packed by the core that has them in its cache.
 inline constexpr std::int64_t direct_min_run = 256;
 
+// Where the kernel can copy between processes, it does from here up to the size at which a ring's
+// streaming stores are quicker.
+inline constexpr std::int64_t kernel_read_min_bytes = 32 * kib;
+
 // Direct access goes in steps, so that a failure or Ctrl-C is noticed.
 inline constexpr std::int64_t direct_step_bytes = 256 * kib;
 
@@ -44,7 +48,8 @@ constexpr std::int64_t share_min_bytes(int ranks) {
 
 /// Every size in bytes at which some call changes its method. The tests try both sides of each.
 inline constexpr std::array thresholds = {
-    inline_bytes, direct_min_run, direct_min_bytes, min_step_bytes,
-    16 * kib,     max_step_bytes, min_ring_bytes,   kernels::streaming_min_bytes};
+    inline_bytes,   direct_min_run, direct_min_bytes,
+    min_step_bytes, 16 * kib,       kernel_read_min_bytes,
+    max_step_bytes, min_ring_bytes, kernels::streaming_min_bytes};
 
 }  // namespace shardwise::transport::shm
