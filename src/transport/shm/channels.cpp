@@ -43,7 +43,8 @@ std::byte* Channels::reserve(int to, std::int64_t bytes) {
 void Channels::commit(int to) {
   constexpr std::size_t first_line = 64 - offsetof(Channel::Cell, body);
   Ends& ends = ends_[to];
-  Channel::Cell& cell = member_.board.cell(member_.board.channel(member_.rank, to), ends.sent);
+  Channel& channel = member_.board.channel(member_.rank, to);
+  Channel::Cell& cell = member_.board.cell(channel, ends.sent);
   if (fits_cell(draft_.bytes) && draft_.bytes > first_line) {
     std::memcpy(cell.body.data() + first_line, draft_.body.data() + first_line, 64);
   }
@@ -53,6 +54,10 @@ void Channels::commit(int to) {
       .store(static_cast<std::uint32_t>(++ends.sent), std::memory_order_release);
   ends.written = reserved_end_;
   changed(to);
+  if (!fits_cell(draft_.bytes) && draft_.bytes <= max_claimed_bytes) {
+    const std::int64_t ring = member_.board.channel_ring_bytes(), at = ends.written % ring;
+    claim_lines(member_.board.ring(channel) + at, std::min<std::int64_t>(draft_.bytes, ring - at));
+  }
 }
 
 std::span<const std::byte> Channels::peek(int from) {

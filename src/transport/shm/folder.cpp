@@ -70,6 +70,7 @@ Verdict Folder::run(Ballot ballot, const Fold& fold, Waiter& waiter) {
   count_traffic(direct_in_);
   if (!visited_.empty() || direct_in_ || direct_out_) traffic_.paths |= direct_path;
   if (uses_slots_) traffic_.paths |= staged_path;
+  if (uses_slots_ && contributors(member_.rank) == 0) claim_lines(member_.next_ring(), in_.bytes);
   member_.finish_call();
   return verdict;
 }
@@ -103,6 +104,8 @@ Verdict Folder::run_small(Waiter& waiter) {
     kernels::Combiner(fold_->reduction)({inputs_.data(), inputs_.data() + count}, {&result, 1},
                                         own.bytes);
     if (!out_.contiguous()) kernels::unpack(out_, 0, result, own.bytes);
+  } else if (!in_head) {
+    claim_lines(member_.next_ring(), in_.bytes);
   }
   count_traffic(false);
   traffic_.paths |= in_head ? inline_path : staged_path;

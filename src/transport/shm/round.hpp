@@ -45,6 +45,7 @@ class Outflow {
   bool stage();
   /// Whether the sent arrays are no longer needed.
   bool is_done();
+  [[nodiscard]] std::int64_t staged_bytes() const { return staged_; }
   void count_traffic();
   void each_absent(const RankVisitor& visit) const;
 

@@ -57,6 +57,7 @@ class SharedMemory final : public Transport {
     Round& round = parts_->round;
     if (!round.in.begin(recvs, copies) || !round.out.is_done()) waiter.wait(round);
     round.out.count_traffic();
+    if (recvs.empty()) claim_lines(parts_->member.next_ring(), round.out.staged_bytes());
     parts_->member.finish_call();
   }
 

@@ -6,8 +6,20 @@
 #include <utility>
 
 #include "kernels/copy.hpp"
+#include "transport/shm/tuning.hpp"
 
 namespace shardwise::transport::shm {
+
+/// Takes lines from the cores that last read them, so that the next stores there need not wait.
+inline void claim_lines(const std::byte* first, std::int64_t bytes) {
+  for (std::int64_t at = 0; at < std::min(bytes, max_claimed_bytes); at += 64) {
+#if defined(__x86_64__)
+    asm volatile("prefetchw %0" ::"m"(first[at]));
+#else
+    __builtin_prefetch(first + at, 1);
+#endif
+  }
+}
 
 /// A buffer's lines are in the cache of the core that read them last. If that core shares our L3,
 /// plain stores are best. If it doesn't, fetching each line just to overwrite it takes three times

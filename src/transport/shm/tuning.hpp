@@ -35,6 +35,9 @@ constexpr std::int64_t step_bytes(std::int64_t total) {
   return std::clamp(total / 8 / kib * kib, min_step_bytes, max_step_bytes);
 }
 
+// A sender that has finished before its reader readies this much of its ring for a like call.
+inline constexpr std::int64_t max_claimed_bytes = 9 * kib;
+
 inline constexpr std::int64_t min_ring_bytes = 256 * kib;
 
 /// Grows with the ranks, so that each has at least 2 KiB of a step.
