@@ -70,7 +70,12 @@ std::span<const std::byte> Channels::peek(int from) {
     return {};
   }
   if (fits_cell(cell.bytes)) return {cell.body.data(), cell.bytes};
-  return {board.ring(channel) + ring_position(cell) % board.channel_ring_bytes(), cell.bytes};
+  const std::byte* const packet =
+      board.ring(channel) + ring_position(cell) % board.channel_ring_bytes();
+  // The data arrives while the reader is still busy with the header.
+  for (std::uint32_t at = 64; at < std::min(cell.bytes, 1088U); at += 64)
+    __builtin_prefetch(packet + at);
+  return {packet, cell.bytes};
 }
 
 void Channels::pop(int from) {

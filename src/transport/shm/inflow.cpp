@@ -29,7 +29,8 @@ bool Inflow::begin(std::span<const Recv> recvs, std::span<const Copy> copies) {
     traffic_.paths |= path_of(entry.way);
     if (entry.way > Entry::Way::in_ring) {
       sources_.push_back({group, entry.way, entry.position});
-      if (entry.way == Entry::Way::direct) traffic_.direct += bytes;
+      if (entry.way >= Entry::Way::direct) traffic_.direct += bytes;
+      if (entry.way == Entry::Way::assisted && group.size() == 1) ask_for_help(sources_.back());
       continue;
     }
     Post& post = member_.post(from);
@@ -68,16 +69,33 @@ bool Inflow::take(Source& source) {
   return true;
 }
 
-void Inflow::pull(Source& source) {
+void Inflow::ask_for_help(Source& source) {
   const Recv& recv = source.recvs[0];
+  const auto address = recv.into.contiguous() ? member_.address_of(recv.into.data) : std::nullopt;
+  if (!address) return;
+  member_.note_exposed(recv.into.data);
+  source.asked = true;
+  Board::receipt(member_.post(recv.from), member_.rank)
+      .store(Entry::request + *address, std::memory_order_release);
+}
+
+bool Inflow::pull(Source& source) {
+  const Recv& recv = source.recvs[0];
+  const std::int64_t end = source.asked ? assisted_from(recv.into.bytes) : recv.into.bytes;
+  if (source.filled == end) {
+    if (member_.post(recv.from).staged.load(std::memory_order_acquire) == 0) return false;
+    source.filled = recv.into.bytes;
+    return true;
+  }
   const std::byte* stored = member_.post(recv.from).head.body.data() + source.position;
   Region handle;
   std::memcpy(static_cast<void*>(&handle), stored, offsetof(Region, shape));
   std::memcpy(static_cast<void*>(&handle), stored, stored_bytes(handle));
-  const Range step{source.filled, std::min(source.filled + direct_step_bytes, recv.into.bytes)};
+  const Range step{source.filled, std::min(source.filled + direct_step_bytes, end)};
   member_.pull(recv.from, handle, recv.into, step, store_);
   source.filled = step.end;
   if (step.end == recv.into.bytes) source.position += stored_bytes(handle);
+  return true;
 }
 
 bool Inflow::copy() {
@@ -99,10 +117,9 @@ bool Inflow::advance() {
   for (std::size_t i = 0; i < sources_.size();) {
     Source& source = sources_[i];
     const int from = source.recvs[0].from;
-    const bool direct = source.way == Entry::Way::direct;
+    const bool direct = source.way >= Entry::Way::direct;
     if (source.filled < source.recvs[0].into.bytes) {
-      if (direct) pull(source);
-      moved |= direct || take(source);
+      moved |= direct ? pull(source) : take(source);
     }
     while (!source.recvs.empty() && source.filled == source.recvs[0].into.bytes) {
       source.recvs = source.recvs.subspan(1);

@@ -49,7 +49,9 @@ class Member {
   [[nodiscard]] Post& post(int of) const { return board.post(of, vote_); }
   [[nodiscard]] Post& own_post() const { return post(rank); }
   /// No one reads it once all ballots of this vote are in.
-  [[nodiscard]] const std::byte* next_ring() const { return board.ring(board.post(rank, vote_ + 1)); }
+  [[nodiscard]] const std::byte* next_ring() const {
+    return board.ring(board.post(rank, vote_ + 1));
+  }
 
   /// The head is drafted in private and copied at once: peers are polling its line, and would take
   /// the line away between one store and the next.

@@ -69,8 +69,38 @@ std::int64_t Outflow::offer(std::span<const Send> sends, std::int64_t at) {
       end_ = parcel.begin + parcel.bytes;
     }
   }
+  to_assist_ = {};
+  if (has_direct && can_assist()) {
+    entries[0].way = Entry::Way::assisted;
+    to_assist_ = {assisted_from(parcels_[0].bytes), parcels_[0].bytes};
+    member_.own_post().staged.store(0, std::memory_order_relaxed);
+  }
   if (end_ > 0 || has_direct) lay_out_stream(entries);
   return at;
+}
+
+bool Outflow::can_assist() const {
+  const Send& send = parcels_[0].sends[0];
+  const Job& job = *member_.membership().job;
+  return send.sender == Sender::idle && send.data.bytes >= assisted_min_bytes &&
+         parcels_.size() == 1 && parcels_[0].sends.size() == 1 &&
+         (send.to != everyone || member_.size == 2) && !job.crowded;
+}
+
+bool Outflow::assist() {
+  if (to_assist_.size() == 0) return false;
+  const Send& send = parcels_[0].sends[0];
+  const int reader = send.to != everyone ? send.to : 1 - member_.rank;
+  const std::int64_t receipt = least_taken(parcels_[0]);
+  if (receipt < Entry::request) return false;
+  std::byte* const into = member_.reach(reader, receipt - Entry::request);
+  const std::int64_t at = to_assist_.begin, bytes = std::min(to_assist_.size(), direct_step_bytes);
+  member_.visit({&reader, 1}, [&] {
+    kernels::pack(into + at, send.data, at, bytes, kernels::store_for(send.data.bytes));
+  });
+  to_assist_.begin += bytes;
+  if (to_assist_.size() == 0) member_.own_post().staged.store(1, std::memory_order_release);
+  return true;
 }
 
 void Outflow::lay_out_stream(Entry* entries) {
@@ -144,7 +174,7 @@ bool Outflow::stage() {
 bool Outflow::is_done() {
   if (staged_ < end_) return false;
   for (; confirming_ < parcels_.size(); ++confirming_) {
-    if (parcels_[confirming_].direct && least_taken(parcels_[confirming_]) == 0) return false;
+    if (parcels_[confirming_].direct && least_taken(parcels_[confirming_]) != 1) return false;
   }
   return true;
 }
@@ -161,9 +191,9 @@ void Outflow::each_absent(const RankVisitor& visit) const {
   for (const Parcel& parcel : parcels_) {
     const bool holds_ring = staged_ < end_ && parcel.begin >= 0;
     if (!parcel.direct && !holds_ring) continue;
-    const std::int64_t wanted = parcel.direct ? 1 : parcel.begin + parcel.bytes;
     each_reader(parcel, [&](int reader) {
-      if (Board::receipt(member_.own_post(), reader) < wanted) visit(reader);
+      const std::int64_t receipt = Board::receipt(member_.own_post(), reader);
+      if (parcel.direct ? receipt != 1 : receipt < parcel.begin + parcel.bytes) visit(reader);
     });
   }
 }

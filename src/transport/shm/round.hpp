@@ -20,7 +20,13 @@ struct Entry {
     flowing,   ///< At `position` in the stream; `Post::staged` says how much is there.
     wrapping,  ///< Likewise, and the sender needs receipts to reuse its ring.
     direct,    ///< Handles, from `position` in the body. The sender waits for a receipt of 1.
+    /// Likewise, but the reader may first answer with a `request`. The sender then writes the
+    /// second half there, and sets `Post::staged`.
+    assisted,
   };
+
+  /// Added to the Address of the reader's array, to make a receipt.
+  static constexpr std::int64_t request = 2;
 
   std::int64_t to : 12;
   Way way : 4;
@@ -30,8 +36,11 @@ static_assert(sizeof(Entry) == 8);
 
 constexpr Path path_of(Entry::Way way) {
   if (way == Entry::Way::in_head) return inline_path;
-  return way == Entry::Way::direct ? direct_path : staged_path;
+  return way >= Entry::Way::direct ? direct_path : staged_path;
 }
+
+/// Where the sender's part of an assisted copy begins.
+constexpr std::int64_t assisted_from(std::int64_t bytes) { return bytes / 128 * 64; }
 
 /// The sending half.
 class Outflow {
@@ -43,6 +52,8 @@ class Outflow {
   std::int64_t offer(std::span<const Send> sends, std::int64_t at);
   /// Stages one step, if there is one and the ring has room.
   bool stage();
+  /// Writes one step of an assisted copy, if the reader has asked.
+  bool assist();
   /// Whether the sent arrays are no longer needed.
   bool is_done();
   [[nodiscard]] std::int64_t staged_bytes() const { return staged_; }
@@ -60,6 +71,7 @@ class Outflow {
 
   void gather_parcels(std::span<const Send> sends);
   bool try_direct(const Parcel& parcel, std::int64_t& at);
+  [[nodiscard]] bool can_assist() const;
   void lay_out_stream(Entry* entries);
   [[nodiscard]] std::int64_t least_taken(const Parcel& parcel) const;
   void reclaim();
@@ -74,6 +86,7 @@ class Outflow {
   std::size_t staging_ = 0, reclaiming_ = 0, confirming_ = 0;  // Parcels.
   std::size_t send_ = 0;                                       // Within the parcel being staged.
   std::int64_t send_offset_ = 0;
+  Range to_assist_;  // Bytes of the only send.
   bool flows_ = false;
 };
 
@@ -96,11 +109,13 @@ class Inflow {
     std::int64_t position;
     std::int64_t filled = 0;  // Of the first of them.
     std::int64_t known = 0;   // How much of the stream was there at the last look.
+    bool asked = false;       // The sender writes the second half.
   };
 
   [[nodiscard]] Entry find_entry(int from) const;
   bool take(Source& source);
-  void pull(Source& source);
+  void ask_for_help(Source& source);
+  bool pull(Source& source);
   bool copy();
 
   Member& member_;

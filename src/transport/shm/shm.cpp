@@ -16,7 +16,7 @@ struct Round final : Awaited {
   Round(Member& member, Traffic& traffic) : out(member, traffic), in(member, traffic) {}
 
   Progress poll() override {
-    bool moved = out.stage();
+    bool moved = out.stage() || out.assist();
     moved |= in.advance();
     return progress(in.is_done() && out.is_done(), moved);
   }

@@ -24,6 +24,9 @@ inline constexpr std::int64_t direct_min_run = 256;
 // streaming stores are quicker.
 inline constexpr std::int64_t kernel_read_min_bytes = 32 * kib;
 
+// From here up, a sender with nothing else to do writes half of a direct copy itself.
+inline constexpr std::int64_t assisted_min_bytes = 32 * kib;
+
 // Direct access goes in steps, so that a failure or Ctrl-C is noticed.
 inline constexpr std::int64_t direct_step_bytes = 256 * kib;
 
