@@ -12,6 +12,9 @@ using Sending = Transfer::Sending;
 // sooner if the recv can then take the data in one pass.
 constexpr std::int64_t eager_bytes = 65536, eager_bytes_if_pullable = 8192;
 
+// Data that fits follows its head in the same packet.
+constexpr std::int64_t whole_packet_bytes = 8192 + 128;
+
 // The reader copies one packet out while the writer copies the next in.
 std::int64_t packet_data_bytes(std::int64_t total, std::int64_t room) {
   return std::min(std::max<std::int64_t>(total / 8 / 1024 * 1024, 8192), room / 64 * 64);
@@ -113,7 +116,7 @@ bool Mailbox::push_head(Transfer& transfer) {
                       transfer.tag,
                       transfer.id};
   const std::int64_t head_bytes = std::int64_t{sizeof packet} + std::int64_t{8} * x.ndim();
-  const bool whole = head_bytes + bytes <= std::min<std::int64_t>(wire_.max_eager_bytes(), 4096);
+  const bool whole = head_bytes + bytes <= std::min(wire_.max_eager_bytes(), whole_packet_bytes);
   std::int64_t rest_bytes = whole ? bytes : 0;
   if (handle) rest_bytes = sizeof(Region);
 

@@ -29,12 +29,13 @@ SHARDWISE_SCALAR void each_pair(const std::byte* a, const std::byte* b, std::byt
     }
   };
   // The twin's lines are in another core's cache. Asking early saves a third of the time at 8 KiB.
-  constexpr std::int64_t line = 64 / sizeof(T), ahead = 512;
+  constexpr std::int64_t line = 64 / sizeof(T), ahead = 1024;
   std::int64_t done = 0;
   for (; done * std::int64_t{sizeof(T)} + ahead < bytes; done += line) {
     const std::int64_t next = done * std::int64_t{sizeof(T)} + ahead;
     __builtin_prefetch(a + next);
     __builtin_prefetch(b + next);
+    __builtin_prefetch(out + next, 1);
     __builtin_prefetch(twin + next, 1);
     each(done, line);
   }
