@@ -21,7 +21,8 @@ struct Contender {
 
 struct RaceOptions {
   int rounds = 5;
-  /// For each contender, preparing and checking included. It gets at least one call a round.
+  /// For each contender, preparing and checking included. It gets a call in each of the
+  /// first five rounds however long that takes.
   double seconds = 0.05;
 };
 

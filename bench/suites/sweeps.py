@@ -97,8 +97,8 @@ def cliffs(harness: Harness) -> list[Target]:
     sizes = harness.sizes(ladder(harness.max_size or harness.effort(256 * MIB, quick=MIB)))
     if len(sizes) < 2:
         raise BenchError("the cliffs suite needs at least two sizes")
-    series = _sweep(harness, GOALS, sizes, rounds=5, milliseconds=5)
-    series |= _sweep(harness, FORM_CALLS, sizes, "forms", forms=FORMS, rounds=3, milliseconds=5)
+    series = _sweep(harness, GOALS, sizes, rounds=25, milliseconds=7)
+    series |= _sweep(harness, FORM_CALLS, sizes, "forms", forms=FORMS, rounds=25, milliseconds=7)
     worst: dict[str, list[tuple[Record, Record]]] = defaultdict(list)
     for records in series.values():
         worst[records[0].contender].append(worst_cliff(records))

@@ -18,6 +18,12 @@ void write_bytes(std::byte* to, const std::byte* from, std::int64_t bytes, Store
   }
 }
 
+bool is_transposed(const Region& region) {
+  const int last = region.ndim - 1;
+  return last >= (region.rows != nullptr ? 2 : 1) &&
+         std::abs(region.strides[last - 1]) < std::abs(region.strides[last]);
+}
+
 /// A place in a region, as the indices of a run.
 class Cursor {
  public:
@@ -82,11 +88,7 @@ class Mover {
 
   [[nodiscard]] std::int64_t run() const { return Run != 0 ? Run : run_; }
 
-  [[nodiscard]] bool transposed() const {
-    const int last = region_.ndim - 1;
-    return Run != 0 && last >= (region_.rows != nullptr ? 2 : 1) &&
-           std::abs(region_.strides[last - 1]) < std::abs(region_.strides[last]);
-  }
+  [[nodiscard]] bool transposed() const { return Run != 0 && is_transposed(region_); }
 
   void move(std::byte* at, std::byte* buffer) const {
     if constexpr (Run != 0) {
@@ -214,6 +216,12 @@ void copy_through_buffer(const Region& to, const Region& from, std::int64_t offs
 }
 
 }  // namespace
+
+std::int64_t band_bytes(const Region& region) {
+  if (!is_transposed(region) || region.run >= 64 || region.bytes == 0) return 0;
+  const std::int64_t row = region.shape[region.ndim - 1] * region.run;
+  return std::min(128 / region.run, (std::int64_t{1} << 20) / row) * row;
+}
 
 void pack_strided(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes,
                   Store store) {

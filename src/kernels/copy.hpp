@@ -1,6 +1,7 @@
 // Copies to, from and between regions. The two sides never overlap.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/region.hpp"
@@ -30,6 +31,16 @@ void pack_strided(std::byte* to, const Region& from, std::int64_t offset, std::i
                   Store store);
 void unpack_strided(const Region& to, std::int64_t offset, const std::byte* from,
                     std::int64_t bytes, Store store);
+
+/// The bytes of as many rows of a transposed region as share their cache lines, up to 1 MiB.
+/// Shorter ranges of it are slow to copy. 0 if the region is not transposed.
+std::int64_t band_bytes(const Region& region);
+
+/// How much to copy at a time between two regions: `usual`, unless one of them needs more.
+inline std::int64_t step_for(const Region& to, const Region& from, std::int64_t usual) {
+  if (to.ndim < 2 && from.ndim < 2) return usual;
+  return std::max({usual, band_bytes(to), band_bytes(from)});
+}
 
 /// Copies `bytes` of a region, from `offset` on, into a buffer. A range may split an element.
 inline void pack(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes,

@@ -11,6 +11,7 @@ inline void check_settings() {
   kernels::table();
   settings::stall_report();
   settings::heap_size();
+  settings::single_copy();
 }
 
 inline Group make_root_group(std::unique_ptr<transport::Transport> transport) {

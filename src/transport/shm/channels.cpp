@@ -89,7 +89,9 @@ void Channels::pop(int from) {
   changed(from);
 }
 
-std::optional<Region> Channels::expose(const Send& send) { return member_.handle_of(send); }
+std::optional<Region> Channels::expose(const Send& send) {
+  return member_.handle_of(send, kernel_read_min_message_bytes);
+}
 
 void Channels::pull(int from, const Region& handle, const Region& into, Range bytes) {
   member_.pull(from, handle, into, bytes, kernels::store_for(into.bytes));

@@ -54,6 +54,7 @@ Verdict Folder::run(Ballot ballot, const Fold& fold, Waiter& waiter) {
                     nullptr, nullptr};
   }
   posted_ = nullptr;
+  stager_.begin();
   expose();
   choose_steps(true);
   // A rank whose arrays peers can reach may turn out to have nothing to stage.

@@ -102,7 +102,8 @@ bool Inflow::copy() {
   if (copies_.empty()) return false;
   const Copy& own = copies_[0];
   // In step with the ring, whose last read of the same input is then still in the cache.
-  const std::int64_t bytes = std::min(max_step_bytes, own.into.bytes - copied_);
+  const std::int64_t bytes =
+      std::min(kernels::step_for(own.into, own.data, max_step_bytes), own.into.bytes - copied_);
   kernels::copy(own.into, own.data, copied_, bytes, store_);
   copied_ += bytes;
   if (copied_ == own.into.bytes) {

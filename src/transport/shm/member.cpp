@@ -66,6 +66,7 @@ void Member::cast(std::int64_t body_bytes) {
   auto* const to = reinterpret_cast<std::byte*>(&own_post().head);
   const auto* const from = reinterpret_cast<const std::byte*>(draft_.get());
   const std::int64_t bytes = std::int64_t{offsetof(Post::Head, body)} + body_bytes;
+  cast_bytes_ = bytes;
   if (bytes > line) std::memcpy(to + line, from + line, bytes - line);
   constexpr std::size_t flag = sizeof(Post::Head::vote);
   std::memcpy(to + flag, from + flag, line - flag);
@@ -98,15 +99,15 @@ void Member::each_absent_voter(const RankVisitor& visit) const {
 // Through a ring, an idle sender's copy overlaps the reader's, and one copy serves many readers.
 bool Member::is_for_kernel(const Send& send) const {
   const Region& data = send.data;
-  return data.bytes >= kernel_read_min_bytes && data.bytes < kernels::streaming_min_bytes &&
-         send.sender == Sender::busy && data.contiguous() && (send.to != everyone || size == 2) &&
+  return data.bytes < kernels::streaming_min_bytes && send.sender == Sender::busy &&
+         data.contiguous() && (send.to != everyone || size == 2) &&
          board.seat(send.to != everyone ? send.to : 1 - rank).reads_private_memory;
 }
 
-std::optional<Region> Member::handle_of(const Send& send) const {
+std::optional<Region> Member::handle_of(const Send& send, std::int64_t min_private_bytes) const {
   if (send.data.rows != nullptr || send.data.run < direct_min_run) return std::nullopt;
   auto address = address_of(send.data.data);
-  if (!address && is_for_kernel(send)) {
+  if (!address && send.data.bytes >= min_private_bytes && is_for_kernel(send)) {
     address = std::bit_cast<Address>(send.data.data) | private_bit;
   }
   if (!address) return std::nullopt;

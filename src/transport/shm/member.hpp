@@ -6,6 +6,7 @@
 
 #include "transport/shm/board.hpp"
 #include "transport/shm/job.hpp"
+#include "transport/shm/stager.hpp"
 #include "transport/waiter.hpp"
 
 namespace shardwise::transport::shm {
@@ -42,6 +43,8 @@ class Member {
   }
   /// Nothing more is needed from this rank for the current vote's call.
   void finish_call() {
+    if (cast_bytes_ > 64)
+      claim_lines(reinterpret_cast<std::byte*>(&board.post(rank, vote_ + 1).head) + 64, 64);
     unserved_.store(vote_ + 1, std::memory_order_relaxed);
     exposed_.clear();
   }
@@ -73,7 +76,8 @@ class Member {
     return membership_.job->expose(memory);
   }
   /// A copy of the data with an Address for its pointer, if `send.to` can reach it and that pays.
-  [[nodiscard]] std::optional<Region> handle_of(const Send& send) const;
+  [[nodiscard]] std::optional<Region> handle_of(const Send& send,
+                                                std::int64_t min_private_bytes) const;
   /// Records that the current collective lets peers into this memory.
   void note_exposed(const void* memory) { exposed_.push_back(memory); }
   std::byte* reach(int owner, Address address) {
@@ -125,6 +129,7 @@ class Member {
   std::unique_ptr<Post::Head> draft_ = std::make_unique<Post::Head>();
   std::int64_t vote_ = 0;
   std::atomic<std::int64_t> unserved_ = 1;  // The message lane reads it when it fails.
+  std::int64_t cast_bytes_ = 0;
   int counted_ = 0;
   Verdict verdict_ = Verdict::agreed;
   std::vector<const void*> exposed_;

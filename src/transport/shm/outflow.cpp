@@ -31,7 +31,7 @@ bool Outflow::try_direct(const Parcel& parcel, std::int64_t& at) {
   std::int64_t end = at;
   for (const Send& send : parcel.sends) {
     if (send.data.bytes == 0) continue;
-    const std::optional<Region> handle = member_.handle_of(send);
+    const std::optional<Region> handle = member_.handle_of(send, kernel_read_min_bytes);
     if (!handle || end + stored_bytes(*handle) > std::ssize(body)) return false;
     std::memcpy(body.data() + end, static_cast<const void*>(&*handle), stored_bytes(*handle));
     end += stored_bytes(*handle);
@@ -105,6 +105,7 @@ bool Outflow::assist() {
 
 void Outflow::lay_out_stream(Entry* entries) {
   Post& post = member_.own_post();
+  stager_.begin();
   step_ = step_bytes(end_);
   flows_ = end_ > step_;
   const bool wraps = end_ > member_.board.ring_bytes();

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "kernels/copy.hpp"
+#include "transport/shm/lookahead.hpp"
 #include "transport/shm/tuning.hpp"
 
 namespace shardwise::transport::shm {
@@ -28,6 +29,26 @@ inline void claim_lines(const std::byte* first, std::int64_t bytes) {
 class Stager {
  public:
   void pack(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes) {
+    if (from.ndim >= 2 && kernels::band_bytes(from) > max_step_bytes) {
+      while (bytes > 0) {
+        const std::span<const std::byte> packed = lookahead_.take(from, offset, bytes);
+        if (packed.empty()) break;
+        write(to, Region(packed.data(), std::ssize(packed)), 0, std::ssize(packed));
+        to += packed.size();
+        offset += std::ssize(packed);
+        bytes -= std::ssize(packed);
+      }
+    }
+    write(to, from, offset, bytes);
+  }
+
+  /// Before each call, unless the last one packed its regions to their ends.
+  void begin() { lookahead_.forget(); }
+
+ private:
+  using Store = kernels::Store;
+
+  void write(std::byte* to, const Region& from, std::int64_t offset, std::int64_t bytes) {
     if (bytes < min_bytes) return kernels::pack(to, from, offset, bytes);
     const std::int64_t cost = std::max(bytes, min_cost);
     if (streaming_left_ > 0) {
@@ -44,9 +65,6 @@ class Stager {
     const auto time = std::chrono::steady_clock::now() - start;
     judge(store, static_cast<double>(time.count() + 1) / static_cast<double>(bytes));
   }
-
- private:
-  using Store = kernels::Store;
 
   static constexpr std::int64_t min_bytes = 4096, min_cost = 16384;
   // Lines that were streamed are slow to write either way, so plain stores are judged only once
@@ -65,6 +83,7 @@ class Stager {
     trial_left_ = trial_bytes * (wins ? 1 : 3);
   }
 
+  Lookahead lookahead_;
   std::int64_t streaming_left_ = 0, trial_left_ = trial_bytes;
   double cached_pace_ = 0;
   bool won_ = false;

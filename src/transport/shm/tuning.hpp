@@ -21,11 +21,12 @@ inline constexpr std::int64_t direct_min_bytes = 4 * kib;
 inline constexpr std::int64_t direct_min_run = 256;
 
 // Where the kernel can copy between processes, it does from here up to the size at which a ring's
-// streaming stores are quicker.
+// streaming stores are quicker. Messages start sooner, since ranks can't trade their rings.
 inline constexpr std::int64_t kernel_read_min_bytes = 32 * kib;
+inline constexpr std::int64_t kernel_read_min_message_bytes = 16 * kib;
 
 // From here up, a sender with nothing else to do writes half of a direct copy itself.
-inline constexpr std::int64_t assisted_min_bytes = 32 * kib;
+inline constexpr std::int64_t assisted_min_bytes = 8 * kib;
 
 // Direct access goes in steps, so that a failure or Ctrl-C is noticed.
 inline constexpr std::int64_t direct_step_bytes = 256 * kib;
@@ -53,9 +54,14 @@ constexpr std::int64_t share_min_bytes(int ranks) {
 }
 
 /// Every size in bytes at which some call changes its method. The tests try both sides of each.
-inline constexpr std::array thresholds = {
-    inline_bytes,   direct_min_run, direct_min_bytes,
-    min_step_bytes, 16 * kib,       kernel_read_min_bytes,
-    max_step_bytes, min_ring_bytes, kernels::streaming_min_bytes};
+inline constexpr std::array thresholds = {inline_bytes,
+                                          direct_min_run,
+                                          direct_min_bytes,
+                                          min_step_bytes,
+                                          kernel_read_min_message_bytes,
+                                          kernel_read_min_bytes,
+                                          max_step_bytes,
+                                          min_ring_bytes,
+                                          kernels::streaming_min_bytes};
 
 }  // namespace shardwise::transport::shm
