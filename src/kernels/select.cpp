@@ -34,6 +34,7 @@ std::int64_t select_equal(std::span<const std::uint8_t> codes, std::uint8_t want
     // Adding 127 sets a byte's top bit unless it is 0; the product gathers one bit from each byte.
     const std::uint64_t equal = ~((eight ^ wanted * each_byte) + 127 * each_byte) >> 7 & each_byte;
     const std::uint64_t mask = equal * 0x0102'0408'1020'4080 >> 56;
+    __builtin_prefetch(indices + count + 256, 1);
     for (int i = 0; i < selection_slack; ++i)
       indices[count + i] = first + place_lists.places[mask][i];
     count += place_lists.counts[mask];

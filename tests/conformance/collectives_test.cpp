@@ -100,6 +100,34 @@ GROUP_TEST(Thresholds, OfEachRanksPart) {
   check_thresholds(group, group.size(), long_run() ? 8 : 2);
 }
 
+// Rows so long that a step of the ring holds fewer of them than share a cache line.
+GROUP_TEST(Thresholds, OfLongTransposedRows) {
+  constexpr std::int64_t rows = 75, columns = 3001;
+  const auto value = [](int rank, std::int64_t at) { return static_cast<int>(at * (rank + 1)); };
+  std::vector<int> stored(rows * columns), sums, neighbours, joined;
+  const int next = (group.rank() + 1) % group.size();
+  const int previous = (group.rank() + group.size() - 1) % group.size();
+  for (std::int64_t at = 0; at < rows * columns; ++at) {
+    stored[at % columns * rows + at / columns] = value(group.rank(), at);
+    sums.push_back(value(0, at) * group.size() * (group.size() + 1) / 2);
+    neighbours.push_back(value(previous, at));
+  }
+  for (std::int64_t at = 0; at < rows * columns * group.size(); ++at) {
+    joined.push_back(value(static_cast<int>(at / (rows * columns)), at % (rows * columns)));
+  }
+  const MutableView x(stored.data(), DType::int32, {rows, columns}, {4, 4 * rows});
+  if (group.size() > 1) {
+    // A refused call must leave nothing packed for the next.
+    ++stored[20];
+    EXPECT_THROW(group.all_reduce(x, {.op = group.rank() == 0 ? Op::min : Op::sum}), MismatchError);
+    --stored[20];
+  }
+  EXPECT_TRUE(group.all_reduce(x).to_vector<int>() == sums);
+  EXPECT_TRUE(group.all_gather(x).to_vector<int>() == joined);
+  EXPECT_TRUE(group.sendrecv(x, next, previous).to_vector<int>() == neighbours);
+  EXPECT_TRUE(group.all_reduce(x, {.out = x}).to_vector<int>() == sums);
+}
+
 GROUP_TEST(Arithmetic, EveryDtypeOpAndPrecision) {
   int index = 0;
   for (const DType dtype : numeric_dtypes()) {

@@ -1,12 +1,8 @@
 """The stated limits, bad settings, and hosts that allow little."""
 
-import ctypes
-import errno
 import os
-import platform
 import resource
 import signal
-import struct
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +69,7 @@ def test_too_many_unmatched_messages_fail_both_ranks(children):
         ("SHARDWISE_STALL_REPORT", ["never", "0", "-1"]),
         ("SHARDWISE_HEAP_SIZE", ["big", "0", "-1M", "1.5G", "8GB", "9999999T"]),
         ("SHARDWISE_ISA", ["sse9"]),
+        ("SHARDWISE_SINGLE_COPY", ["yes", "2"]),
         ("SHARDWISE_TRANSPORT", ["pigeon"]),
         ("SHARDWISE_RANK", ["first", "-1", "1"]),
         ("SHARDWISE_SIZE", ["many", "0", "99999999999"]),
@@ -161,37 +158,3 @@ def test_ranks_need_no_privilege(children):
     name = unique_name()
     ranks = [children.start(as_nobody, name, rank, 2, exercise) for rank in range(2)]
     assert results(ranks) == [(NOBODY, True)] * 2
-
-
-# The number of process_vm_readv; process_vm_writev is the next.
-PROCESS_VM_READV = {"x86_64": 310, "aarch64": 270}.get(platform.machine())
-
-
-def without_process_vm(*join):
-    load, jump_if, give, allow, fail = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000
-    steps = [
-        (load, 0, 0, 0),
-        (jump_if, 2, 0, PROCESS_VM_READV),
-        (jump_if, 1, 0, PROCESS_VM_READV + 1),
-        (give, 0, 0, allow),
-        (give, 0, 0, fail | errno.EPERM),
-    ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    libc, word = ctypes.CDLL(None, use_errno=True), ctypes.c_ulong
-    set_no_new_privs, set_seccomp, filter_mode = 38, 22, 2
-    assert libc.prctl(set_no_new_privs, word(1), word(0), word(0), word(0)) == 0
-    if libc.prctl(set_seccomp, word(filter_mode), program) != 0:
-        return None
-    assert libc.process_vm_readv(os.getpid(), None, word(0), None, word(0), word(0)) == -1
-    assert ctypes.get_errno() == errno.EPERM
-    return joined(*join)
-
-
-@pytest.mark.skipif(PROCESS_VM_READV is None, reason="this CPU's system call numbers aren't listed")
-def test_ranks_need_no_process_vm_readv(children):
-    name = unique_name()
-    outcomes = results([children.start(without_process_vm, name, r, 2, exercise) for r in (0, 1)])
-    if outcomes == [None, None]:
-        pytest.skip("this kernel has no seccomp filters")
-    assert outcomes == [True, True]

@@ -66,6 +66,28 @@ def _view(tensor: Any) -> NDArray:
     return array if array.dtype is dtype else array.view(dtype)
 
 
+@functools.lru_cache(maxsize=256)
+def _flat_memory(address: int, count: int, torch_dtype: Any) -> NDArray:
+    dtype, typestr = _element(torch_dtype)
+    interface = {"data": (address, False), "typestr": typestr, "shape": (count,), "version": 3}
+    return np.asarray(_Memory(None, interface)).view(dtype)
+
+
+def borrow_plain(tensor: Any) -> NDArray | None:
+    """A quick flat view of a contiguous, dense CPU tensor, which it does not keep alive."""
+    if (
+        type(tensor) is torch.Tensor
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+        and tensor.is_contiguous()
+    ):
+        address, dtype = tensor.data_ptr(), tensor.dtype
+        if address > tensor.storage_offset() * dtype.itemsize:
+            return _flat_memory(address, tensor.numel(), dtype)
+    return None
+
+
 def _views(tensors: Tensors) -> list[NDArray]:
     views = [_view(tensor) for tensor in tensors]
     if len(views) != 1 and len({view.dtype for view in views}) != 1:

@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from shardwise._calls import Op
 from shardwise._group import Group
-from shardwise.torch._backend_buffers import Output, Refusal, Tensors, read
+from shardwise.torch._backend_buffers import Output, Refusal, Tensors, borrow_plain, read
 
 # A ReduceOp hashes to its kind, and no other way to read that is as quick.
 _OPS: dict[int, Op] = {
@@ -47,6 +47,9 @@ def _require_count(tensor: Any, count: int, name: str) -> None:
 
 
 def all_reduce(group: Group, tensors: Tensors, op: int) -> None:
+    if len(tensors) == 1 and (array := borrow_plain(tensors[0])) is not None:
+        group.all_reduce(array, _op(op), out=array)
+        return
     if len(tensors) == 1 and tensors[0].is_sparse:
         _all_reduce_sparse(group, tensors[0], _op(op))
         return
