@@ -47,7 +47,7 @@ def swap(g):
     assert np.array_equal(g.sendrecv(x, 1 - g.rank, 1 - g.rank), other)
     assert np.array_equal(g.sendrecv(x, 1 - g.rank, 1 - g.rank, out=strided), other)
     assert np.array_equal(g.all_gather(x).reshape(2, -1)[1 - g.rank], other)
-    return g.stats().bytes_staged == 0
+    return g.stats().staged_bytes == 0
 
 
 def may_read(g):
