@@ -1,8 +1,12 @@
 #include "job.hpp"
 
 #include <charconv>
-#include <iostream>
+#include <cstring>
+
 #include <sstream>
+
+#include "bench_pattern.hpp"
+#include "jobs/record.hpp"
 
 namespace shardwise::bench {
 
@@ -45,14 +49,23 @@ RaceOptions Settings::race_options() const {
           .seconds = static_cast<double>(numbers("milliseconds").front()) * 1e-3};
 }
 
+Contender memcpy_contender(const Workload& workload, const Buffers& buffers) {
+  auto* from = static_cast<std::byte*>(buffers.input.data());
+  auto* to = static_cast<std::byte*>(buffers.output.data());
+  const std::int64_t count = workload.bytes / workload.dtype.itemsize();
+  const Pattern pattern(workload.dtype, 0, 0);
+  const auto shift = std::make_shared<std::int64_t>(0);
+  return {.name = "memcpy",
+          .prepare = [=] { pattern.write(from, ++*shift, count); },
+          .call = [=, bytes = workload.bytes] { std::memcpy(to, from, bytes); },
+          .check = [=] { return pattern.matches(to, *shift, count); }};
+}
+
 void report(const Group& group, const Workload& workload, std::string_view contender,
             double value) {
   if (group.rank() != 0) return;
-  std::cout << R"({"call": ")" << name_of(workload.call) << R"(", "dtype": ")"
-            << workload.dtype.name() << R"(", "size": )" << workload.bytes << R"(, "ranks": )"
-            << group.size() << R"(, "contender": ")" << contender << R"(", "value": )" << value
-            << "}\n"
-            << std::flush;
+  print_record(name_of(workload.call), workload.dtype, workload.bytes, group.size(), contender,
+               value);
 }
 
 }  // namespace shardwise::bench

@@ -28,6 +28,9 @@ class Settings {
   std::map<std::string, std::vector<std::string>> values_;
 };
 
+/// All ranks copy at once, so that they share the memory bus as in a collective.
+[[nodiscard]] Contender memcpy_contender(const Workload& workload, const Buffers& buffers);
+
 /// Prints one measurement as a line of JSON, on rank 0.
 void report(const Group& group, const Workload& workload, std::string_view contender, double value);
 
@@ -37,7 +40,8 @@ void versus_job(const Settings& settings);
 void cluster_job(const Settings& settings);
 /// Seconds of Shardwise for each of `calls`, with all `dtypes` and `sizes` in one race.
 void sweep_job(const Settings& settings);
-/// Likewise on float32, in each of `forms`: unaligned, strided, transposed or allocated by the call.
+/// Likewise on float32, in each of `forms`: unaligned, strided, transposed or allocated by the
+/// call.
 void forms_job(const Settings& settings);
 /// Resident bytes beyond the arrays, for each of `calls` at one `size` in one kind of `memory`.
 void memory_job(const Settings& settings);

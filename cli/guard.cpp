@@ -25,7 +25,7 @@ namespace {
 
 Guard::Guard() : pid_(checked(fork(), "cannot start a process")) {
   if (pid_ != 0) return;
-  lifeline_.writer.close();
+  lifeline_.writer = Descriptor();
   stand_guard(lifeline_.reader.get());
 }
 

@@ -1,13 +1,12 @@
 #include "info.hpp"
 
-#include <array>
 #include <iomanip>
 #include <iostream>
-#include <sstream>
 
 #include "arguments.hpp"
 #include "runtime/facts.hpp"
 #include "shardwise/version.hpp"
+#include "units.hpp"
 
 namespace shardwise::cli {
 namespace {
@@ -27,16 +26,6 @@ std::string listed(const std::vector<std::string>& names) {
   return text;
 }
 
-std::string in_binary_units(std::int64_t bytes) {
-  constexpr std::array units = {"B", "KiB", "MiB", "GiB", "TiB"};
-  auto amount = static_cast<double>(bytes);
-  std::size_t unit = 0;
-  for (; amount >= 1024 && unit + 1 < units.size(); ++unit) amount /= 1024;
-  std::ostringstream text;
-  text << std::setprecision(4) << amount << ' ' << units.at(unit);
-  return text.str();
-}
-
 std::ostream& row(std::string_view label) {
   return std::cout << std::left << std::setw(20) << label;
 }
@@ -49,9 +38,11 @@ void print(const runtime::Facts& facts) {
   row("GPUs") << runtime::describe_gpus() << '\n';
   row("cores") << facts.cores << '\n';
   row("ranks per host") << "at most " << facts.max_ranks << '\n';
-  row("shared heap") << "at most " << in_binary_units(facts.heap_bytes) << " per process\n";
+  row("shared heap") << "at most " << in_binary_units(static_cast<double>(facts.heap_bytes))
+                     << " per process\n";
   row("unmatched messages") << "at most " << facts.max_unmatched_messages << " and "
-                            << in_binary_units(facts.max_unmatched_bytes) << " per rank\n";
+                            << in_binary_units(static_cast<double>(facts.max_unmatched_bytes))
+                            << " per rank\n";
   row("timeout") << facts.timeout << " s\n";
 }
 

@@ -13,6 +13,7 @@
 #include "layout/reshard.hpp"
 #include "plan_options.hpp"
 #include "plan_picture.hpp"
+#include "units.hpp"
 
 namespace shardwise::cli {
 namespace {
@@ -45,13 +46,7 @@ double elements_moved(const std::vector<layout::Move>& moves) {
 }
 
 std::string format_elements(double elements, DType dtype) {
-  constexpr std::array units = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB", "ZiB", "YiB"};
-  double size = elements * static_cast<double>(dtype.itemsize());
-  std::size_t unit = 0;
-  for (; size >= 1024 && unit + 1 < units.size(); ++unit) size /= 1024;
-  std::ostringstream text;
-  text << std::setprecision(4) << size << ' ' << units[unit];
-  return text.str();
+  return in_binary_units(elements * static_cast<double>(dtype.itemsize()));
 }
 
 // What moves between two layouts, neither of them partial.

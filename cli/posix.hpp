@@ -1,4 +1,4 @@
-// Owners for descriptors, and checks for system calls.
+// Pipes, and checks for system calls.
 #pragma once
 
 #include <fcntl.h>
@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <system_error>
 #include <utility>
+
+#include "core/system.hpp"
 
 namespace shardwise::cli {
 
@@ -25,28 +27,6 @@ auto uninterrupted(Call call) {
   while (result == -1 && errno == EINTR) result = call();
   return result;
 }
-
-class Descriptor {
- public:
-  Descriptor() = default;
-  explicit Descriptor(int fd) : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Descriptor() { close(); }
-
-  /// -1 if there is none.
-  [[nodiscard]] int get() const { return fd_; }
-  /// Linux frees the descriptor even when close fails, and pipes have no late errors to report.
-  void close() {
-    if (fd_ >= 0) ::close(std::exchange(fd_, -1));
-  }
-
- private:
-  int fd_ = -1;
-};
 
 struct Pipe {
   Descriptor reader;

@@ -77,7 +77,7 @@ RankProcess::RankProcess(const RankSetup& setup) {
   const pid_t launcher = getpid();
   pid_ = checked(fork(), "cannot start a process");
   if (pid_ == 0) become_rank(setup, launcher, report.writer.get());
-  report.writer.close();
+  report.writer = Descriptor();
 
   StartFailure failure;
   const auto got =

@@ -77,7 +77,7 @@ void TaggedOutput::finish() {
 }
 
 void TaggedOutput::stop() noexcept {
-  stop_.writer.close();
+  stop_.writer = Descriptor();
   if (thread_.joinable()) thread_.join();
 }
 
@@ -121,13 +121,13 @@ void TaggedOutput::drain(Stream& stream) {
 
 void TaggedOutput::close(Stream& stream) {
   emit(stream, stream.unfinished.size());
-  stream.pipe.close();
+  stream.pipe = Descriptor();
 }
 
 void TaggedOutput::emit(Stream& stream, std::size_t bytes) {
   const std::string_view lines = std::string_view(stream.unfinished).substr(0, bytes);
   // Closing gives the rank the SIGPIPE that it would get without tags.
-  if (!write_all(stream.target, tag_lines(lines, stream.tag))) stream.pipe.close();
+  if (!write_all(stream.target, tag_lines(lines, stream.tag))) stream.pipe = Descriptor();
   stream.unfinished.erase(0, bytes);
 }
 

@@ -1,4 +1,4 @@
-// The line of JSON that the driver reads, for measurements that are not of one collective.
+// The line of JSON that the driver reads.
 #pragma once
 
 #include <cstdint>

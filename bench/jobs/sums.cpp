@@ -2,11 +2,12 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <iostream>
+
 #include <numeric>
 #include <random>
 
 #include "job.hpp"
+#include "record.hpp"
 #include "shardwise/launch.hpp"
 
 namespace shardwise::bench {
@@ -91,11 +92,8 @@ void race_sums(const Group& group, Referee& referee, SumProblem& problem,
   }};
   const std::vector<Timing> timings = race(referee, contenders, options);
   for (std::size_t i = 0; group.rank() == 0 && i < contenders.size(); ++i) {
-    std::cout << R"({"call": ")" << x.shape()[0] << 'x' << x.shape()[1]
-              << R"(", "dtype": "float64", "size": )" << x.nbytes() << R"(, "ranks": )"
-              << group.size() << R"(, "contender": ")" << contenders[i].name << R"(", "value": )"
-              << timings[i].seconds << "}\n"
-              << std::flush;
+    print_record(std::to_string(x.shape()[0]) + 'x' + std::to_string(x.shape()[1]), DType::float64,
+                 x.nbytes(), group.size(), contenders[i].name, timings[i].seconds);
   }
 }
 

@@ -2,10 +2,8 @@
 #include <mpi.h>
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
 
-#include "bench_pattern.hpp"
 #include "job.hpp"
 #include "shardwise/launch.hpp"
 
@@ -65,19 +63,6 @@ Contender mpi_contender(const Group& group, const Workload& workload, const Buff
   }
   return make_contender(group, workload, buffers, "MPI",
                         mpi_call(group, workload, operands_of(group, workload, buffers)));
-}
-
-// All ranks copy at once, so that they share the memory bus as in a collective.
-Contender memcpy_contender(const Workload& workload, const Buffers& buffers) {
-  auto* from = static_cast<std::byte*>(buffers.input.data());
-  auto* to = static_cast<std::byte*>(buffers.output.data());
-  const std::int64_t count = workload.bytes / workload.dtype.itemsize();
-  const Pattern pattern(workload.dtype, 0, 0);
-  const auto shift = std::make_shared<std::int64_t>(0);
-  return {.name = "memcpy",
-          .prepare = [=] { pattern.write(from, ++*shift, count); },
-          .call = [=, bytes = workload.bytes] { std::memcpy(to, from, bytes); },
-          .check = [=] { return pattern.matches(to, *shift, count); }};
 }
 
 }  // namespace
