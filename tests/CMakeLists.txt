@@ -65,6 +65,10 @@ foreach(kind threads processes)
     foreach(ranks 1 2 3 5 8)
       shardwise_conformance_test(conformance.${kind}.${ranks}.${isa} ${kind} ${ranks} -Huge.*
                                  --isa=${isa})
+      # Each way between processes is tried, whichever this CPU would choose.
+      string(COMPARE EQUAL ${isa} baseline single_copy)
+      set_tests_properties(conformance.${kind}.${ranks}.${isa} PROPERTIES
+                           ENVIRONMENT SHARDWISE_SINGLE_COPY=${single_copy})
     endforeach()
   endforeach()
   shardwise_conformance_test(conformance.${kind}.huge ${kind} 3 Huge.*)

@@ -2,6 +2,7 @@
 #include <deque>
 
 #include "mpi_type.hpp"
+#include "bench_pattern.hpp"
 #include "sharded.hpp"
 #include "shardwise/shardwise.hpp"
 
