@@ -116,7 +116,8 @@ bool Mailbox::push_head(Transfer& transfer) {
                       transfer.tag,
                       transfer.id};
   const std::int64_t head_bytes = std::int64_t{sizeof packet} + std::int64_t{8} * x.ndim();
-  const bool whole = head_bytes + bytes <= std::min(wire_.max_eager_bytes(), whole_packet_bytes);
+  const bool whole =
+      !handle && head_bytes + bytes <= std::min(wire_.max_eager_bytes(), whole_packet_bytes);
   std::int64_t rest_bytes = whole ? bytes : 0;
   if (handle) rest_bytes = sizeof(Region);
 

@@ -44,7 +44,7 @@ GROUP_TEST(Messages, RandomArraysGoRoundARing) {
 
 GROUP_TEST(Messages, SizesAroundEachThresholdGoRoundARing) {
   Sizes edges(transport::shm::thresholds.begin(), transport::shm::thresholds.end());
-  edges.insert(edges.end(), {16 << 10, 3 << 20});
+  edges.insert(edges.end(), {8296, 3 << 20});  // The most that one packet takes, and many packets.
   int index = 0;
   for (const std::int64_t edge : edges) {
     for (const std::int64_t bytes : {edge - 1, edge, edge + 1}) {
