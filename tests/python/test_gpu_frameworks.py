@@ -40,9 +40,9 @@ def test_a_call_waits_neither_for_its_stream_nor_holds_up_others(on_torch, torch
 def test_record_stream_protects_a_dropped_result(on_torch, torch, call):
     def program(g):
         side, x, other = on_torch.stream(), on_torch.put(X), on_torch.put(-X)
-        before = torch.cuda.memory_allocated()
+        before = torch.cuda.memory_stats()["allocation.all.allocated"]
         y = call(g, x)
-        assert torch.cuda.memory_allocated() > before
+        assert torch.cuda.memory_stats()["allocation.all.allocated"] > before
         side.wait_stream(torch.cuda.current_stream())
         with on_torch.using(side):
             late = y.clone()
