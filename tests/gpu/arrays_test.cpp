@@ -129,6 +129,15 @@ GROUP_TEST_ON(1, GpuArrays, ThatCannotBeHadAreAResourceError) {
   EXPECT_EQ(ints_of(group.all_reduce(seat.copy_of(Ints{4}), {.stream = seat.stream})), Ints{4});
 }
 
+// The root fails after the vote, when the others have set out.
+GROUP_TEST(GpuArrays, AResultThatCannotBeHadFailsAllRanks) {
+  const Array x = seat.copy_of(Ints{4});
+  group.all_reduce(x, {.stream = seat.stream});
+  const View repeated(x.data(), x.dtype(), {1L << 42}, {0}, seat.device);
+  EXPECT_RAISES(ResourceError, group.gather(repeated, {.stream = seat.stream}), "out of memory");
+  EXPECT_EQ(ints_of(x), Ints{4});
+}
+
 // Ranks that can't reach each other's memory take several steps over this much.
 GROUP_TEST(GpuLarge, FoldsGoInSteps) {
   int index = 0;

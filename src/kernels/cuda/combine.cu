@@ -23,10 +23,11 @@ SHARDWISE_DEVICE auto tree(const CombineLaunch& job, int inputs, std::int64_t of
   Lanes<typename From::Value, Count> total = {}, quad = {};
   SHARDWISE_KEEP_LOOP
   for (int k = 0; k < inputs; k += 2) {
-    auto pair = load_lanes<From, Count>(job.inputs[k] + offset, valid);
-    if (k + 1 < inputs) {
-      join<From>(job.arithmetic, pair, load_lanes<From, Count>(job.inputs[k + 1] + offset, valid));
-    }
+    const auto left = load_stored<From, Count>(job.inputs[k] + offset, valid);
+    auto right = decltype(left)();
+    if (k + 1 < inputs) right = load_stored<From, Count>(job.inputs[k + 1] + offset, valid);
+    auto pair = widen_lanes<From, Count>(left);
+    if (k + 1 < inputs) join<From>(job.arithmetic, pair, widen_lanes<From, Count>(right));
     if (k % 4 == 0) {
       total = quad;
       quad = pair;

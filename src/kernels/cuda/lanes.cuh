@@ -60,14 +60,25 @@ inline constexpr int lanes_of = vector_bytes /
                                      : sizeof(typename To::Stored));
 
 template <class Format, int Count>
-SHARDWISE_DEVICE auto load_lanes(const std::byte* at, int valid) {
-  using Stored = Lanes<typename Format::Stored, Count>;
+SHARDWISE_DEVICE auto load_stored(const std::byte* at, int valid) {
   constexpr int itemsize = sizeof(typename Format::Stored);
-  const auto stored = __builtin_bit_cast(Stored, load<sizeof(Stored)>(at, valid * itemsize));
+  return load<Count * itemsize>(at, valid * itemsize);
+}
+
+/// Apart from the load, since a thread waits for its data only here.
+template <class Format, int Count, int Bytes>
+SHARDWISE_DEVICE auto widen_lanes(const Words<Bytes>& words) {
+  using Stored = Lanes<typename Format::Stored, Count>;
+  const auto stored = __builtin_bit_cast(Stored, words);
   Lanes<typename Format::Value, Count> values;
   SHARDWISE_UNROLL
   for (int i = 0; i < Count; ++i) values.lane[i] = Format::widen(stored.lane[i]);
   return values;
+}
+
+template <class Format, int Count>
+SHARDWISE_DEVICE auto load_lanes(const std::byte* at, int valid) {
+  return widen_lanes<Format, Count>(load_stored<Format, Count>(at, valid));
 }
 
 template <class Format, class T, int Count>

@@ -23,9 +23,10 @@ if(NOT CUDAToolkit_FOUND)
   return()
 endif()
 
-find_path(SHARDWISE_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT PATH_SUFFIXES include)
-find_library(SHARDWISE_NCCL_FILE NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_ROOT
-             PATH_SUFFIXES lib)
+# A framework's copy has only libnccl.so.2, and must still win over the system's if NCCL_ROOT names it.
+find_path(SHARDWISE_NCCL_INCLUDE_DIR nccl.h HINTS ENV NCCL_ROOT ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+find_library(SHARDWISE_NCCL_FILE NAMES nccl libnccl.so.2 NAMES_PER_DIR
+             HINTS ENV NCCL_ROOT ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
 set(rpath "$ORIGIN")
 if(SHARDWISE_NCCL_INCLUDE_DIR)
   message(STATUS "Building the CUDA part with ${CMAKE_CUDA_COMPILER}, and NCCL")
