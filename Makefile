@@ -51,7 +51,7 @@ dev: dev-setup
 	$(BUILD) dev
 
 test: dev
-	ctest --preset dev -LE long
+	ctest --preset dev -LE long --parallel $(JOBS)
 	$(PYTEST)
 
 # Tests skip without their framework, so first see that both load, even after Shardwise has.

@@ -1,8 +1,8 @@
 // A square float32 matrix from rows to columns. Plans and MPI datatypes are made beforehand.
 #include <deque>
 
-#include "mpi_type.hpp"
 #include "bench_pattern.hpp"
+#include "mpi_type.hpp"
 #include "sharded.hpp"
 #include "shardwise/shardwise.hpp"
 

@@ -52,7 +52,7 @@ void join_subtrees(std::span<const Range> parts, std::byte* sums, std::int64_t b
       while (count > 1 && nodes[count - 2].size == nodes[count - 1].size) join_last_two();
     });
   }
-  while (count > 1) join_last_two();
+  for (int joins = count - 1; joins > 0; --joins) join_last_two();
 }
 
 }  // namespace shardwise::detail

@@ -124,6 +124,7 @@ TEST(Load, TwoHundredAndFiftySixRanksJoinAndReduce) {
 TEST(Load, EightJobsAtOnce) {
   const Latch all_joined(8 * 3);
   std::vector<std::vector<Process>> jobs;
+  jobs.reserve(8);
   for (int job = 0; job < 8; ++job) {
     jobs.push_back(launch(3, [&](const Group& group) {
       all_joined.count_down();

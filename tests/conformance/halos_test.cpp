@@ -140,6 +140,7 @@ void check_accumulate(const Group& group, Random& common, Random& own, const Ste
                       const Halo& halo, DType dtype) {
   const Values values = common.one_in(4) ? Values::special : Values::moderate;
   std::vector<Tensor> all;
+  all.reserve(group.size());
   for (int rank = 0; rank < group.size(); ++rank) {
     all.push_back(random_tensor(common, dtype, stencil.padded_shape(rank), values));
   }

@@ -157,6 +157,8 @@ GROUP_TEST(Messages, ManyStartedAtOnceAllArrive) {
   };
   std::vector<Work> receives;
   std::vector<Work> sends;
+  receives.reserve(each * group.size());
+  sends.reserve(each * group.size());
   for (int i = 0; i < each * group.size(); ++i) {
     receives.push_back(group.start().recv(i / each, {.tag = i % each % 5}));
   }

@@ -43,7 +43,7 @@ Tensor fold_in_float32(std::vector<Tensor> terms, Op op) {
 }  // namespace
 
 Array array_of(const Tensor& tensor) {
-  const Array array = Array::empty(tensor.shape, tensor.dtype);
+  Array array = Array::empty(tensor.shape, tensor.dtype);
   tensor.read(0, tensor.nbytes(), static_cast<unsigned char*>(array.data()));
   return array;
 }

@@ -64,7 +64,8 @@ def test_every_suite_runs(driver, tmp_path):
     for target in ["T1", "T2", "T3", "T4", "T5", "Memory", "Scaling", "Cliffs"]:
         assert f"\n| {target} " in result.stdout
     lines = [json.loads(line) for line in (tmp_path / "records").read_text().splitlines()]
-    assert {line["contender"] for line in lines} == {"mpi", "ordinary", "shared", "memcpy"}
+    contenders = {"mpi", "ordinary", "shared", "memcpy", *sweeps.FORMS}
+    assert {line["contender"] for line in lines} == contenders
 
 
 def test_a_contender_that_does_nothing_is_caught(driver, tmp_path, monkeypatch):
