@@ -80,9 +80,15 @@ endforeach()
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
   # Under a sanitizer, each of these takes minutes.
   set(filter -Huge.*:Thresholds.*:Arithmetic.EverySlotIsSummedInOneOrder)
+  if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
+    string(APPEND filter :Messages.SizesAround*)
+    set_tests_properties(unit PROPERTIES ENVIRONMENT GTEST_FILTER=-*NetworkCounts*)
+  endif()
   shardwise_conformance_test(sanitized.threads threads 3 ${filter})
+  # Some paths are taken only by a pair of ranks, or by ranks with a core each.
+  shardwise_conformance_test(sanitized.pair threads 2 RandomCalls.*)
   shardwise_conformance_test(sanitized.processes processes 2 ${filter} --isa=baseline)
-  set_property(TEST unit sanitized.threads APPEND PROPERTY LABELS asan tsan)
+  set_property(TEST unit sanitized.threads sanitized.pair APPEND PROPERTY LABELS asan tsan)
   set_property(TEST faults sanitized.processes APPEND PROPERTY LABELS asan)
 endif()
 
