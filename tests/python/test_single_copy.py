@@ -5,16 +5,18 @@ import errno
 import os
 import platform
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
-from children import assert_error, joined, results, unique_name
+from children import assert_error, eventually, joined, results, unique_name
 from programs import error_of
 
 import shardwise as sw
 
 # The number of process_vm_readv; process_vm_writev is the next.
 PROCESS_VM_READV = {"x86_64": 310, "aarch64": 270}.get(platform.machine())
+EXIT_THREAD = {"x86_64": 60, "aarch64": 93}.get(platform.machine())
 
 
 def forbid_process_vm():
@@ -107,3 +109,20 @@ def test_a_later_refusal_names_the_way_out(children, readable):
     ranks = children.group(2, swap_without_process_vm, SHARDWISE_SINGLE_COPY=1)
     for error in unless_skipped(results(ranks)):
         assert_error(error, sw.ResourceError, "process_vm_readv", "SHARDWISE_SINGLE_COPY=0")
+
+
+def offer_then_end_main_thread(g):
+    other, x = 1 - g.rank, np.arange(50_000)
+    pid = g.sendrecv(os.getpid(), other, other)
+    if g.rank == 1:
+        g.start.sendrecv(x, other, other)
+        ctypes.CDLL(None).syscall(EXIT_THREAD, 0)
+    eventually(lambda: ") Z " in Path(f"/proc/{pid}/stat").read_text())
+    return np.array_equal(g.recv(other), x), g.stats().direct_bytes
+
+
+@needs_numbers
+def test_a_rank_is_readable_until_it_counts_as_dead(children, readable):
+    """A killed process's threads end one by one, and the main one may be first."""
+    reader, _ = children.group(2, offer_then_end_main_thread, SHARDWISE_SINGLE_COPY=1)
+    assert reader.hear() == (True, 400_000)

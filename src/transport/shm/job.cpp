@@ -1,6 +1,7 @@
 #include "transport/shm/job.hpp"
 
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -27,7 +28,6 @@ struct Life {
 
   void begin() {
     pid = getpid();
-    mark.set();
     pthread_mutexattr_t attributes;
     errno = pthread_mutexattr_init(&attributes);
     if (errno == 0) errno = pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
@@ -35,12 +35,17 @@ struct Life {
     if (errno == 0) errno = pthread_mutex_init(&held, &attributes);
     if (errno != 0) fail_system("create a robust mutex");
     auto locked = std::make_shared<std::promise<int>>();
-    start_library_thread([this, locked] {
+    pid_t holder = 0;
+    start_library_thread([this, locked, &holder] {
+      holder = static_cast<pid_t>(syscall(SYS_gettid));
       locked->set_value(pthread_mutex_lock(&held));
       for (;;) pause();
     }).detach();
     errno = locked->get_future().get();
     if (errno != 0) fail_system("lock a robust mutex");
+    // A dying process's main thread may stop being readable before the mutex is marked. Its holder
+    // can't, so a read that finds no process always finds it dead.
+    mark.set(holder);
   }
 
   bool goes_on() {
@@ -87,7 +92,7 @@ class ProcessJob final : public Job {
       files_.push_back(heap ? std::make_unique<memory::HeapFile>(std::move(heap)) : nullptr);
       if (!files_.back()) continue;
       const Life& life = life_of(*files_.back());  // Mapped now, so that `is_alive` can't fail.
-      reads_ = reads_ && life.mark.is_readable(life.pid);
+      reads_ = reads_ && life.mark.is_readable();
     }
   }
 
@@ -97,7 +102,7 @@ class ProcessJob final : public Job {
   std::byte* reach(int member, Address address) override { return file_of(member).at(address); }
   [[nodiscard]] bool reads_private_memory() const override { return reads_; }
   int read(int member, Address address, const Region& into, Range bytes) override {
-    return read_process(life_of(file_of(member)).pid, address, into, bytes);
+    return read_process(life_of(file_of(member)).mark.thread, address, into, bytes);
   }
   std::shared_ptr<void> allocate(std::int64_t bytes) override {
     return heap_.allocate_sparse(bytes);

@@ -26,15 +26,16 @@ int read_bytes(pid_t pid, std::int64_t address, void* into, std::int64_t bytes) 
 // an Ice Lake Xeon, and 1.1 to 1.8 times as long on a Zen 3 EPYC.
 bool kernel_reads_pay() { return kernels::has_fast_string_moves(); }
 
-void Mark::set() {
+void Mark::set(pid_t lasting_thread) {
+  thread = lasting_thread;
   std::random_device random;
   value = std::uniform_int_distribution<std::uint64_t>()(random);
   address = std::bit_cast<std::int64_t>(&value);
 }
 
-bool Mark::is_readable(pid_t pid) const {
+bool Mark::is_readable() const {
   std::uint64_t seen = 0;
-  return read_bytes(pid, address, &seen, sizeof seen) == 0 && seen == value;
+  return read_bytes(thread, address, &seen, sizeof seen) == 0 && seen == value;
 }
 
 int read_process(pid_t pid, std::int64_t address, const Region& into, Range bytes) {

@@ -14,10 +14,12 @@ bool kernel_reads_pay();
 
 /// What lets other processes find out whether they can read this one.
 struct Mark {
-  void set();
-  /// Also false if `pid` means another process here, as it does across PID namespaces.
-  [[nodiscard]] bool is_readable(pid_t pid) const;
+  /// `lasting_thread` ends only with its process.
+  void set(pid_t lasting_thread);
+  /// Also false if `thread` means another one here, as it does across PID namespaces.
+  [[nodiscard]] bool is_readable() const;
 
+  pid_t thread;  ///< The id to read the process by.
   std::uint64_t value;
   std::int64_t address;  ///< Of `value`, in its own process.
 };
