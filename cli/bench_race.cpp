@@ -8,7 +8,7 @@ namespace {
 // A longer call runs through more memory than the caches hold, so a warm-up changes nothing.
 constexpr std::int64_t longest_warmed_ns = 20'000'000;
 constexpr std::int64_t most_calls_per_turn = 2000;
-// A call that far outlasts a turn sits out once it has been timed this often.
+// A call that always far outlasts a turn sits out once it has been timed this often.
 constexpr std::size_t enough_long_calls = 5;
 
 std::int64_t run_once(Referee& referee, const Contender& contender) {
@@ -21,7 +21,7 @@ std::int64_t run_once(Referee& referee, const Contender& contender) {
 // Every rank must make as many calls, so each decision rests on a time that they agreed on.
 void take_turn(Referee& referee, const Contender& contender, std::int64_t turn_ns,
                std::vector<std::int64_t>& samples) {
-  if (samples.size() >= enough_long_calls && samples.back() > 10 * turn_ns) return;
+  if (samples.size() >= enough_long_calls && std::ranges::min(samples) > 10 * turn_ns) return;
   if (samples.empty() || samples.back() < longest_warmed_ns) run_once(referee, contender);
   const std::int64_t begin = now();
   for (std::int64_t call = 0; call < most_calls_per_turn; ++call) {

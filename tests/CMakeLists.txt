@@ -35,6 +35,8 @@ endfunction()
 shardwise_test_program(conformance GTest::gtest)
 shardwise_test_program(faults GTest::gtest_main)
 shardwise_test_program(unit GTest::gtest_main)
+target_sources(shardwise_unit PRIVATE ../cli/bench_race.cpp ../cli/bench_referee.cpp)
+target_include_directories(shardwise_unit PRIVATE ../cli)
 
 # The oracle of the exact sums.
 find_library(MPFR_LIBRARY mpfr REQUIRED)
