@@ -98,7 +98,14 @@ def _draw_pair(latency: Axes, bandwidth: Axes, lines: list[Curve], ticks: list[i
     latency.set_yscale("log")
     latency.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
     latency.yaxis.set_minor_locator(NullLocator())
-    bandwidth.set_ylim(bottom=0)
+    # Within a core's own cache, memcpy is so fast that it would flatten the other lines.
+    peak = max(
+        size / min(each) / 1e9
+        for curve in lines
+        if curve.label != "memcpy"
+        for size, each in curve.seconds.items()
+    )
+    bandwidth.set_ylim(0, 1.3 * peak)
     for axes in (latency, bandwidth):
         axes.set_xscale("log", base=2)
         axes.set_xticks(ticks, [format_size(size) for size in ticks])

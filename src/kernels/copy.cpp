@@ -227,7 +227,7 @@ void pack_strided(std::byte* to, const Region& from, std::int64_t offset, std::i
                   Store store) {
   if (store == Store::streaming && from.run < streaming_min_run) {
     // Short runs are gathered in the cache first, so that whole lines can be streamed.
-    alignas(64) std::array<std::byte, 4096> buffer;
+    alignas(64) std::array<std::byte, 1536> buffer;
     for (std::int64_t done = 0, size = 0; done < bytes; done += size) {
       const auto misalignment =
           static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(to + done) % 64);

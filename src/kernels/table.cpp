@@ -26,7 +26,7 @@ std::span<const Table* const> available_tables() {
 #endif
 }
 
-bool has_fast_string_moves() {
+bool is_intel() {
 #if defined(__x86_64__)
   return __builtin_cpu_is("intel");
 #else

@@ -44,8 +44,8 @@ std::span<const Table* const> available_tables();
 
 const Table& choose_table();
 
-/// Whether `rep movsb`, which memcpy and Linux use, writes whole lines without fetching them first.
-bool has_fast_string_moves();
+/// The quickest way to copy differs between Intel's CPUs and others.
+bool is_intel();
 
 /// The fastest, or the one that SHARDWISE_ISA names. Throws ArgumentError if it names none.
 inline const Table& table() {

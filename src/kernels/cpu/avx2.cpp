@@ -73,9 +73,9 @@ void copy(std::byte* to, const std::byte* from, std::int64_t bytes) {
   };
   std::int64_t at = static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(to) & 63);
   if (at != 0) copy_line(0);
-  for (; at + 64 <= bytes; at += 64) {
-    const __m256i first = load_vector(from + at), second = load_vector(from + at + 32);
-    auto* line = reinterpret_cast<__m256i*>(to + at);
+  const auto copy_aligned_line = [&](std::int64_t where) {
+    const __m256i first = load_vector(from + where), second = load_vector(from + where + 32);
+    auto* line = reinterpret_cast<__m256i*>(to + where);
     if constexpr (Streaming) {
       _mm256_stream_si256(line, first);
       _mm256_stream_si256(line + 1, second);
@@ -83,12 +83,27 @@ void copy(std::byte* to, const std::byte* from, std::int64_t bytes) {
       _mm256_store_si256(line, first);
       _mm256_store_si256(line + 1, second);
     }
+  };
+  // Intel's prefetcher follows each page by itself, so several at once are a tenth quicker.
+  constexpr std::int64_t page = 4096;
+  if (Streaming && bytes >= 2 * page && is_intel()) {
+    for (std::int64_t pages = 0; (pages = (bytes - at) / page) >= 2; at += pages * page) {
+      if (pages > 4) pages = 4;
+      for (std::int64_t offset = at; offset < at + page; offset += 128) {
+        for (std::int64_t where = offset; where < offset + pages * page; where += page) {
+          copy_aligned_line(where);
+          copy_aligned_line(where + 64);
+        }
+      }
+    }
   }
+  for (; at + 64 <= bytes; at += 64) copy_aligned_line(at);
   if (at != bytes) copy_line(bytes - 64);
 }
 
+// On Intel's CPUs, `rep movsb` writes whole lines without fetching them first.
 void copy_cached(std::byte* to, const std::byte* from, std::int64_t bytes) {
-  if (bytes >= 2048 && has_fast_string_moves()) {
+  if (bytes >= 2048 && is_intel()) {
     __builtin_memcpy(to, from, bytes);
   } else {
     copy<false>(to, from, bytes);

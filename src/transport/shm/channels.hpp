@@ -38,7 +38,11 @@ class Channels final : public Wire {
     std::int64_t received = 0;
   };
 
-  void changed(int peer) { to_wake_.fetch_or(Bell::bit(peer), std::memory_order_relaxed); }
+  // Only one thread is here at a time. A `flush` in between makes a rank wake twice, at worst.
+  void changed(int peer) {
+    to_wake_.store(to_wake_.load(std::memory_order_relaxed) | Bell::bit(peer),
+                   std::memory_order_release);
+  }
 
   Member& member_;
   std::vector<Ends> ends_;

@@ -24,7 +24,7 @@ int read_bytes(pid_t pid, std::int64_t address, void* into, std::int64_t bytes) 
 
 // In an exchange of 1 MiB, the kernel's one copy took 0.6 times as long as two through the ring on
 // an Ice Lake Xeon, and 1.1 to 1.8 times as long on a Zen 3 EPYC.
-bool kernel_reads_pay() { return kernels::has_fast_string_moves(); }
+bool kernel_reads_pay() { return kernels::is_intel(); }
 
 void Mark::set(pid_t lasting_thread) {
   thread = lasting_thread;

@@ -57,7 +57,9 @@ class SharedMemory final : public Transport {
     Round& round = parts_->round;
     if (!round.in.begin(recvs, copies) || !round.out.is_done()) waiter.wait(round);
     round.out.count_traffic();
-    if (recvs.empty()) claim_lines(parts_->member.next_ring(), round.out.staged_bytes());
+    // Just past the size of a head, the peer may not be using the ring that the two trade.
+    const std::int64_t staged = round.out.staged_bytes();
+    if (recvs.empty() || staged <= line_pair) claim_lines(parts_->member.next_ring(), staged);
     parts_->member.finish_call();
   }
 
