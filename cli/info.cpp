@@ -43,6 +43,7 @@ void print(const runtime::Facts& facts) {
   row("unmatched messages") << "at most " << facts.max_unmatched_messages << " and "
                             << in_binary_units(static_cast<double>(facts.max_unmatched_bytes))
                             << " per rank\n";
+  row("single copy") << (facts.single_copy ? "on, where the system allows it" : "off") << '\n';
   row("timeout") << facts.timeout << " s\n";
 }
 

@@ -125,7 +125,7 @@ def _from_numpy(x: NDArray, name: str, writes: bool) -> Converted:
 
 
 def _array_of_numbers(x: object) -> NDArray:
-    values = np.array(x)
+    values = np.empty(0, np.int64) if isinstance(x, range) and not x else np.array(x)
     # NumPy rounds integers to floats when only some of them fit an int64.
     if values.size > 1 and values.dtype == np.float64 and values.max() >= 2.0**63:
         exact = np.array(x, object)

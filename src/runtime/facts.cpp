@@ -7,6 +7,7 @@
 #include "kernels/table.hpp"
 #include "runtime/clusters.hpp"
 #include "transport/gpu.hpp"
+#include "transport/shm/kernel_reads.hpp"
 
 namespace shardwise::runtime {
 
@@ -22,6 +23,7 @@ Facts facts() {
   found.heap_bytes = settings::heap_size();
   found.max_unmatched_messages = max_unmatched_messages;
   found.max_unmatched_bytes = max_unmatched_bytes;
+  found.single_copy = settings::single_copy().value_or(transport::shm::kernel_reads_pay());
   found.timeout = settings::timeout();
   return found;
 }

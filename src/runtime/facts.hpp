@@ -17,7 +17,8 @@ struct Facts {
   std::int64_t heap_bytes = 0;    ///< The most that a process's `shared_empty` arrays may hold.
   std::int64_t max_unmatched_messages = 0;
   std::int64_t max_unmatched_bytes = 0;
-  double timeout = 0;  ///< The default, in seconds.
+  bool single_copy = false;  ///< Whether processes with a core each try process_vm_readv.
+  double timeout = 0;        ///< The default, in seconds.
 };
 
 /// Throws ArgumentError on a bad SHARDWISE_* value.

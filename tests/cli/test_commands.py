@@ -69,6 +69,8 @@ def test_info_describes_this_machine():
 def test_info_follows_the_environment():
     facts = info({"SHARDWISE_ISA": "baseline", "SHARDWISE_TIMEOUT": "2.5"})
     assert (facts["ISA in use"], facts["timeout"]) == ("baseline", "2.5 s")
+    assert info({"SHARDWISE_SINGLE_COPY": "0"})["single copy"] == "off"
+    assert info({"SHARDWISE_SINGLE_COPY": "1"})["single copy"].startswith("on")
 
 
 def test_info_reports_a_bad_variable():

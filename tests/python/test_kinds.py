@@ -197,3 +197,7 @@ def test_a_dtype_that_no_memoryview_can_hold_gives_an_array():
 def test_a_row_beyond_int64_is_named_as_given():
     with pytest.raises(sw.ArgumentError, match=str(2**64 - 1)):
         sw.world().route_indices(1, [np.array([2**64 - 1], np.uint64)])
+
+
+def test_an_empty_range_holds_integers():
+    assert sw.run_threads(3, lambda g: g.all_gather(range(g.rank))) == [[0, 0, 1]] * 3
