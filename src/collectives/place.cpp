@@ -46,6 +46,8 @@ Array Place::result(const Output& out, DType dtype, const Shape& shape) const {
   if (!queue_) return Array::empty(shape, dtype);
   if (const ResultMaker* const maker = ResultMaker::of(out)) {
     require_bytes(shape, dtype);
+    // A framework may leave another GPU current. The end of this queue makes it the call's again.
+    const auto restorer = transport::cuda_part().open(queue_->device, stream);
     if (Array made = maker->make(dtype, shape)) return made;
   }
   std::shared_ptr<void> memory = queue_->allocate(require_bytes(shape, dtype));

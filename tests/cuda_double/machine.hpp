@@ -56,7 +56,7 @@ struct Lane : std::enable_shared_from_this<Lane> {
   int gpu = 0;
   enum class Kind : std::uint8_t { legacy, blocking, non_blocking } kind = Kind::legacy;
   bool capturing = false, destroyed = false;
-  int waits_before_drop = -1;
+  int waits_before_drop = -1, allocations_before_failure = -1;
   std::deque<Step> steps;
   std::uint64_t done = 0;
 };

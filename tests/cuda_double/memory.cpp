@@ -126,6 +126,11 @@ std::byte* bytes_on(int owner, const void* address, std::size_t bytes) {
   return block->memory.get() + margin + offset;
 }
 
+void fail_allocation(cudaStream_t stream, int skipped) {
+  const Lock held = lock();
+  Lane::of(stream)->allocations_before_failure = skipped;
+}
+
 std::size_t allocated_bytes() {
   const Lock held = lock();
   std::size_t total = 0;
@@ -177,6 +182,8 @@ cudaError_t cudaMallocAsync(void** memory, std::size_t bytes, cudaStream_t strea
 cudaError_t cudaMallocFromPoolAsync(void** memory, std::size_t bytes, cudaMemPool_t pool,
                                     cudaStream_t stream) {
   const fake::Lock held = fake::lock();
+  if (int& left = fake::Lane::of(stream)->allocations_before_failure; left >= 0 && left-- == 0)
+    return fake::fail(cudaErrorMemoryAllocation);
   fake::Block* const block = fake::add_block(memory, bytes, pool->gpu, pool);
   if (block == nullptr) return fake::fail(cudaErrorMemoryAllocation);
   fake::Lane::of(stream)->push_work([block] { block->materialise(); }, true);

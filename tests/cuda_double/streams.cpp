@@ -75,6 +75,11 @@ bool are_ordered(const Lane& a, const Lane& b) {
          b.kind != Lane::Kind::non_blocking;
 }
 
+// CUDA allows another GPU to be current, but makes a context there, which takes hundreds of MiB.
+void require_current(const CUevent_st& event) {
+  require(event.gpu == current_gpu(), "an event was queried or destroyed from another GPU");
+}
+
 }  // namespace
 
 std::shared_ptr<Lane> Lane::find(cudaStream_t stream) {
@@ -226,6 +231,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   const fake::Lock held = fake::lock();
+  fake::require_current(*event);
   delete event;
   return cudaSuccess;
 }
@@ -244,6 +250,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 // The first query never does any work.
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const fake::Lock held = fake::lock();
+  fake::require_current(*event);
   if (std::exchange(event->was_queried, true)) fake::advance_to(event->mark);
   return fake::is_past(event->mark) ? cudaSuccess : cudaErrorNotReady;
 }

@@ -1,6 +1,8 @@
 // What only the double can show: that it catches mistakes, and machines and NCCLs of other kinds.
 #include <cuda_double.h>
 
+#include <thread>
+
 #include "faults/process.hpp"
 #include "gpu/gpus.hpp"
 
@@ -58,6 +60,33 @@ TEST(Double, SeesAllScratchMemoryFreed) {
                   {.stream = own.stream});
   });
   EXPECT_EQ(allocated(), before);
+}
+
+TEST(Double, SeesNoOtherGpuUsedByAThreadThatDropsATeam) {
+  std::optional team = Team({cuda::device(1), cuda::device(1)});
+  const Array x = Array::copy_of(Ints{1}, cuda::device(1));
+  EXPECT_EQ(Array::copy_of(team->all_reduce({x, x})[0]).to_vector<int>(), Ints{2});
+  std::thread([&] { team.reset(); }).join();
+}
+
+// Rank 0 has queued its copy of rank 1's array when it finds no room for rank 2's.
+TEST(DoubleProcesses, ArraysOutliveWhatAFailedRankHasQueuedOnThem) {
+  auto ranks = launch(1, [](const Group& /*group*/) {
+    setenv("CUDA_DOUBLE_PEER_ACCESS", "0", 1);
+    const std::array seats = {seat_of(0), seat_of(1), seat_of(2)};
+    const Array out = seats[0].zeros({2, 3}, DType::int32);
+    {
+      const Team team({seats[0].device, seats[1].device, seats[2].device});
+      const auto column = [&](int rank) { return seats[rank].zeros({2, 1}, DType::int32); };
+      const Array a = column(0), b = column(1), c = column(2);
+      const PerRank<Stream> streams = {seats[0].stream, seats[1].stream, seats[2].stream};
+      cuda_double::fail_allocation(native(seats[0].stream), 1);
+      EXPECT_RAISES(ResourceError, team.gather({a, b, c}, {1, 0, {out}, streams}), "out of memory");
+    }
+    finish(seats[1].stream);
+    EXPECT_EQ(ints_of(out, seats[0]), Ints(6, 0));
+  });
+  expect_exits(ranks);
 }
 
 Array sum_on_gpu(const Group& group, int gpu) {

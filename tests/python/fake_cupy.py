@@ -54,9 +54,12 @@ class Device:
     def __init__(self, gpu):
         self.id = gpu
 
+    def use(self):
+        call("cudaSetDevice", self.id)
+
     def __enter__(self):
         _current.earlier_gpus.append(_current_gpu())
-        call("cudaSetDevice", self.id)
+        self.use()
 
     def __exit__(self, *exception):
         call("cudaSetDevice", _current.earlier_gpus.pop())

@@ -1,5 +1,6 @@
 """Calls are ordered on their streams, and what a stream uses lives until it is done."""
 
+import contextlib
 import weakref
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ from cases import COLLECTIVES
 from runners import on_threads
 
 import shardwise as sw
+from shardwise._gpu_kinds import CupyKind
 
 on = gpus.fixture_of("cupy", "plain", "torch")
 known = gpus.fixture_of("cupy", "torch")
@@ -191,9 +193,44 @@ def test_a_team_takes_a_stream_for_each_rank(on):
             on.check_all([sums[rank], copies[rank]], [3 * X, X])
 
 
-def test_a_team_spans_gpus(cupy):
+def require_two_gpus(cupy):
     if gpus.has_gpu() and cupy.cupy.cuda.runtime.getDeviceCount() < 2:
         pytest.skip("needs two GPUs")
+
+
+def test_an_allocator_may_leave_another_gpu_current(cupy, monkeypatch):
+    """As JAX's may, since XLA restores no context."""
+    require_two_gpus(cupy)
+    using = CupyKind.using
+
+    @contextlib.contextmanager
+    def straying(kind, stream):
+        with using(kind, stream):
+            yield
+        cupy.cupy.cuda.Device(1 - kind.gpu).use()
+
+    with cupy.cupy.cuda.Device(1):
+        xs = [cupy.put(X)] * 2
+    monkeypatch.setattr(CupyKind, "using", straying)
+    with sw.Team(devices=["cuda:1"] * 2) as team:
+        cupy.check_all(team.all_reduce(xs), [2 * X, 2 * X])
+
+
+def test_inputs_are_released_by_a_call_on_another_gpu(cupy, g):
+    require_two_gpus(cupy)
+    with cupy.cupy.cuda.Device(1):
+        x, stream = cupy.put(X), cupy.stream()
+    watched = weakref.ref(x if gpus.has_gpu() else x.view)
+    on_threads(1, lambda other, x=x: other.all_reduce(x, stream=stream))
+    del x
+    stream.synchronize()
+    g.all_reduce(cupy.put(X))
+    is_released = watched() is None
+    assert is_released
+
+
+def test_a_team_spans_gpus(cupy):
+    require_two_gpus(cupy)
     with cupy.cupy.cuda.Device(1):
         x, elsewhere = cupy.put(X), cupy.stream()
     with sw.Team(devices=["cuda:0", "cuda:1"]) as team:

@@ -102,7 +102,15 @@ GpuScope::~GpuScope() { context_calls().set_current(before_); }
 Event::Event() {
   check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "make a CUDA event");
 }
-Event::~Event() { ignore(cudaEventDestroy(event_)); }
+
+// Without a scope, this and a query would make a context on whichever GPU the thread calls current.
+Event::~Event() {
+  try {
+    const GpuScope scope(gpu_);
+    ignore(cudaEventDestroy(event_));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the runtime is gone.
+  }
+}
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it changes what the handle stands for.
 void Event::record(cudaStream_t stream) {
@@ -114,6 +122,7 @@ void Event::precede(cudaStream_t stream) const {
 }
 
 bool Event::is_reached() const {
+  const GpuScope scope(gpu_);
   const cudaError_t status = cudaEventQuery(event_);
   if (status != cudaErrorNotReady) check(status, "finish the work on a GPU");
   return status == cudaSuccess;

@@ -29,7 +29,7 @@ class GpuScope {
   void* before_ = nullptr;  // The driver's context.
 };
 
-/// Of the GPU that is current when it is made.
+/// Of the GPU that is current when it is made. Any thread may query or destroy it.
 class Event {
  public:
   Event();
@@ -44,6 +44,7 @@ class Event {
   [[nodiscard]] bool is_reached() const;
 
  private:
+  int gpu_ = current_gpu();
   cudaEvent_t event_ = nullptr;
 };
 

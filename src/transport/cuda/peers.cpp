@@ -134,7 +134,12 @@ class Peers final : public GpuLink {
         lock.unlock();
         waiter.wait(deserter);
       }
-      work();
+      try {
+        work();
+      } catch (...) {
+        seat(rank_).done.record(stream);  // Peers' arrays must outlive the part that was queued.
+        throw;
+      }
       seat(rank_).done.record(stream);
       lock.unlock();
       meet(transport_, waiter);

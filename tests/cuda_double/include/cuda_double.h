@@ -17,6 +17,9 @@ namespace cuda_double {
 /// Makes a stream ignore one cudaStreamWaitEvent: the next after `skipped` more.
 void drop_wait(cudaStream_t stream, int skipped);
 
+/// Makes one allocation on a stream run out of memory: the next after `skipped` more.
+void fail_allocation(cudaStream_t stream, int skipped);
+
 /// Of all GPUs. Memory counts until its stream has reached the free.
 std::size_t allocated_bytes();
 
