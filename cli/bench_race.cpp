@@ -19,10 +19,13 @@ std::int64_t run_once(Referee& referee, const Contender& contender) {
 }
 
 // Every rank must make as many calls, so each decision rests on a time that they agreed on.
-void take_turn(Referee& referee, const Contender& contender, std::int64_t turn_ns,
+void take_turn(Referee& referee, const Contender& contender, const RaceOptions& options,
                std::vector<std::int64_t>& samples) {
+  const auto turn_ns = static_cast<std::int64_t>(options.seconds * 1e9 / options.rounds);
   if (samples.size() >= enough_long_calls && std::ranges::min(samples) > 10 * turn_ns) return;
-  if (samples.empty() || samples.back() < longest_warmed_ns) run_once(referee, contender);
+  if (options.always_warms || samples.empty() || samples.back() < longest_warmed_ns) {
+    run_once(referee, contender);
+  }
   const std::int64_t begin = now();
   for (std::int64_t call = 0; call < most_calls_per_turn; ++call) {
     samples.push_back(run_once(referee, contender));
@@ -48,13 +51,12 @@ void require_right_result(Referee& referee, const Contender& contender) {
 std::vector<Timing> race(Referee& referee, std::span<const Contender> contenders,
                          const RaceOptions& options) {
   if (options.rounds < 1) throw ArgumentError("a race needs at least one round");
-  const auto turn_ns = static_cast<std::int64_t>(options.seconds * 1e9 / options.rounds);
   std::vector<std::vector<std::int64_t>> samples(contenders.size());
   for (int round = 0; round < options.rounds; ++round) {
     for (std::size_t place = 0; place < contenders.size(); ++place) {
       // Every other round runs backwards, so that nobody always follows the same contender.
       const std::size_t index = round % 2 == 0 ? place : contenders.size() - 1 - place;
-      take_turn(referee, contenders[index], turn_ns, samples[index]);
+      take_turn(referee, contenders[index], options, samples[index]);
     }
   }
   std::vector<Timing> timings(samples.size());

@@ -24,6 +24,9 @@ struct RaceOptions {
   /// For each contender, preparing and checking included. It gets a call in each of the
   /// first five rounds however long that takes.
   double seconds = 0.05;
+  /// Even a long call gets a warm-up in each turn, as it needs to if it reuses its last result's
+  /// pages.
+  bool always_warms = false;
 };
 
 struct Timing {

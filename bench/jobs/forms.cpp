@@ -84,7 +84,9 @@ void forms_job(const Settings& settings) {
         contenders.push_back(
             contender_in(form, group, workloads.back(), columns_for(bytes), buffers, room));
       }
-      const std::vector<Timing> timings = race(referee, contenders, settings.race_options());
+      RaceOptions options = settings.race_options();
+      options.always_warms = form == "allocated";
+      const std::vector<Timing> timings = race(referee, contenders, options);
       for (std::size_t i = 0; i < workloads.size(); ++i) {
         report(group, workloads[i], form, timings[i].seconds);
       }

@@ -164,10 +164,12 @@ def headline(records: Sequence[Record]) -> str:
     def speed(call: str, size: int = 0) -> str:
         return times(seconds[call, size, "gloo"] / seconds[call, size, "shardwise"])
 
+    # Gloo's small calls vary tenfold from run to run, so no ratio is given for them.
+    tiny = microseconds(seconds["all_reduce", 16, "shardwise"])
     return (
-        f"As PyTorch's backend, `all_reduce` has {speed('all_reduce', 16)} Gloo's speed at 16 B "
-        f"and {speed('all_reduce', 16 * MIB)} at 16 MiB.\nA small transformer's training step has "
-        f"{speed('DDP')} with DDP and {speed('FSDP2')} with FSDP2."
+        f"As PyTorch's backend, `all_reduce` takes {tiny} µs at 16 B, and has "
+        f"{speed('all_reduce', 16 * MIB)} Gloo's speed at 16 MiB.\nA small transformer's training "
+        f"step has {speed('DDP')} with DDP and {speed('FSDP2')} with FSDP2."
     )
 
 

@@ -79,6 +79,7 @@ bool Mailbox::advance() {
 
 bool Mailbox::push(Transfer& transfer) {
   if (transfer.sending == Sending::streaming) return push_data(transfer);
+  if (transfer.sending == Sending::helping) return help(transfer);
   if (transfer.sending == Sending::delivering) return finish_sending(transfer);
   if (transfer.sending != Sending::queued || held_up_[transfer.to] == pass_) return false;
   return transfer.sent < std::ssize(transfer.x->dtype().label()) ? push_label(transfer)
@@ -108,6 +109,8 @@ bool Mailbox::push_head(Transfer& transfer) {
                                            : std::nullopt;
   Message::Way way = bytes <= eager_bytes || to_self ? Message::Way::eager : Message::Way::streamed;
   if (handle) way = Message::Way::pulled;
+  if (handle && transfer.blocks && !receives && !transport_.facts.crowded)
+    way = Message::Way::assisted;
   const Packet packet{Packet::Kind::head,
                       way,
                       x.dtype().code(),
@@ -161,10 +164,39 @@ bool Mailbox::finish_sending(Transfer& transfer) {
   return transfer.sending == Sending::done;
 }
 
-void Mailbox::on_answer(int from, const Packet& packet) {
+bool Mailbox::help(Transfer& transfer) {
+  const Range step{transfer.sent, std::min(transfer.sent + pull_step_bytes, transfer.data.bytes)};
+  if (step.size() > 0) wire_.push(transfer.to, transfer.receivers, transfer.data, step);
+  transfer.sent = step.end;
+  if (step.end < transfer.data.bytes) return true;
+  const Packet packet{.kind = Packet::Kind::helped, .id = transfer.id};
+  std::byte* at = wire_.reserve(transfer.to, sizeof packet);
+  if (at == nullptr) return step.size() > 0;
+  std::memcpy(at, &packet, sizeof packet);
+  wire_.commit(transfer.to);
+  transfer.sending = Sending::announced;
+  return true;
+}
+
+void Mailbox::on_answer(int from, const Packet& packet, std::span<const std::byte> rest) {
   for (Transfer* send : sends_) {
     if (send->to != from || send->id != packet.id) continue;
-    send->sending = packet.kind == Packet::Kind::go ? Sending::streaming : Sending::done;
+    if (packet.kind == Packet::Kind::help) {
+      std::memcpy(&send->sent, rest.data(), sizeof send->sent);
+      std::memcpy(static_cast<void*>(&send->receivers), rest.data() + sizeof send->sent,
+                  offsetof(Region, shape));
+      send->sending = Sending::helping;
+    } else {
+      send->sending = packet.kind == Packet::Kind::go ? Sending::streaming : Sending::done;
+    }
+  }
+}
+
+void Mailbox::linger() {
+  if (recvs_.size() != 1 || !sends_.empty() || !active_.empty()) return;
+  const int source = recvs_[0]->source;
+  for (int looks = 0; looks < 16 && source != any_source; ++looks) {
+    if (!wire_.peek(source).empty()) return;
   }
 }
 
@@ -187,7 +219,11 @@ void Mailbox::each_absent(const Transfer& transfer, const transport::RankVisitor
 
 void Mailbox::abandon() noexcept {
   for (const Transfer* send : sends_) {
-    if (send->sending == Sending::announced) wire_.withdraw(send->data);
+    if (send->sending == Sending::announced || send->sending == Sending::helping)
+      wire_.withdraw(send->data);
+  }
+  for (const Message* message : active_) {
+    if (message->helped_bytes > 0) wire_.withdraw(message->into);
   }
   sends_.clear();
   recvs_.clear();

@@ -3,6 +3,7 @@
 // A message opens with a head, which has its dtype and shape. A small one's data follows at once,
 // and is buffered if no recv wants it yet. A large one waits for its recv, which then either pulls
 // the data from the sender's array and answers "taken", or answers "go" for it to be streamed.
+// A recv that pulls may first ask an idle sender to "help" by writing the second half itself.
 #pragma once
 
 #include <deque>
@@ -15,16 +16,21 @@
 
 namespace shardwise::detail {
 
+/// A pull or a push goes in steps, so that a failure is noticed.
+inline constexpr std::int64_t pull_step_bytes = std::int64_t{256} << 10;
+
 /// A send, a recv, or both. It stays where it is until it is done.
 struct Transfer {
-  enum class Sending : std::uint8_t { done, queued, announced, streaming, delivering };
+  enum class Sending : std::uint8_t { done, queued, announced, helping, streaming, delivering };
 
   int tag = 0;
 
   const View* x = nullptr;
   int to = 0;
   Sending sending = Sending::done;
+  bool blocks = false;  // Its caller waits for it.
   Region data;
+  Region receivers;  // While helping: the handle of the receiver's array.
   std::uint32_t id = 0;
   std::int64_t sent = 0;  // Of the label until the head is out, and then of the data.
 
@@ -48,6 +54,8 @@ class Mailbox {
   void post(Transfer& transfer);
   /// Moves each transfer by a packet or so. Returns whether anything moved.
   bool advance();
+  /// If all that is pending is one recv from one rank, looks for its packet a few times in a row.
+  void linger();
   /// Names the ranks that a transfer waits for.
   void each_absent(const Transfer& transfer, const transport::RankVisitor& visit);
   /// After the transport's abort: forgets all transfers, whose arrays are then safe to free.
@@ -58,7 +66,9 @@ class Mailbox {
 
   /// One whose head has arrived.
   struct Message {
-    enum class Way : std::uint8_t { eager, streamed, pulled };
+    enum class Way : std::uint8_t { eager, streamed, pulled, assisted };
+
+    [[nodiscard]] bool is_pulled() const { return way >= Way::pulled; }
 
     int source = 0, tag = 0;
     std::uint32_t id = 0;
@@ -70,6 +80,8 @@ class Mailbox {
     Array buffer;  // Of an eager message that came before its recv.
     Transfer* taker = nullptr;
     bool owes_answer = false;
+    std::int64_t helped_bytes = 0;  // At the end: those that the sender was asked to write.
+    bool was_helped = false;
   };
 
   // Sending.
@@ -78,7 +90,8 @@ class Mailbox {
   bool push_head(Transfer& transfer);
   bool push_data(Transfer& transfer);
   bool finish_sending(Transfer& transfer);
-  void on_answer(int from, const Packet& packet);
+  bool help(Transfer& transfer);
+  void on_answer(int from, const Packet& packet, std::span<const std::byte> rest);
 
   // Receiving.
   bool drain(int from);
@@ -87,6 +100,8 @@ class Mailbox {
   void on_data(int from, const Packet& packet, std::span<const std::byte> data);
   void keep_unmatched(Message& message);
   bool match(Transfer& transfer, Message& message);
+  void ask_for_help(Message& message);
+  bool pull(Message& message);
   bool serve(Message& message);
   bool deliver(Message& message);
 
@@ -111,7 +126,7 @@ class Mailbox {
 
 /// The start of every packet.
 struct Mailbox::Packet {
-  enum class Kind : std::uint8_t { label, head, data, go, taken };
+  enum class Kind : std::uint8_t { label, head, data, go, taken, help, helped };
 
   Kind kind;
   Message::Way way = {};

@@ -9,7 +9,8 @@
 namespace shardwise::detail {
 namespace {
 
-constexpr std::int64_t pull_step_bytes = std::int64_t{256} << 10;
+// Below this, asking takes longer than the half that it saves.
+constexpr std::int64_t helped_min_bytes = 24576;
 
 }  // namespace
 
@@ -49,8 +50,12 @@ bool Mailbox::drain(int from) {
     on_data(from, packet, bytes.subspan(Packet::data_offset));
   } else if (packet.kind == Packet::Kind::label) {
     labels_[from].append(reinterpret_cast<const char*>(rest.data()), rest.size());
+  } else if (packet.kind == Packet::Kind::helped) {
+    for (Message* message : active_) {
+      if (message->source == from && message->id == packet.id) message->was_helped = true;
+    }
   } else {
-    on_answer(from, packet);
+    on_answer(from, packet, rest);
   }
   wire_.pop(from);
   return true;
@@ -71,9 +76,10 @@ void Mailbox::on_head(int from, const Packet& packet, std::span<const std::byte>
   message.bytes = count_bytes(message.shape, packet.itemsize);
   message.received = 0;
   message.taker = nullptr;
-  message.owes_answer = false;
+  message.owes_answer = message.was_helped = false;
+  message.helped_bytes = 0;
   rest = rest.subspan(std::size_t{8} * packet.ndim);
-  if (packet.way == Message::Way::pulled) {
+  if (message.is_pulled()) {
     std::memcpy(static_cast<void*>(&message.handle), rest.data(), sizeof(Region));
   }
 
@@ -139,15 +145,41 @@ bool Mailbox::match(Transfer& transfer, Message& message) {
   return true;
 }
 
-bool Mailbox::serve(Message& message) {
-  const bool pulls = message.way == Message::Way::pulled;
-  const bool pulled = pulls && message.received < message.bytes;
-  if (pulled) {
-    const Range step{message.received, std::min(message.received + pull_step_bytes, message.bytes)};
+void Mailbox::ask_for_help(Message& message) {
+  message.way = Message::Way::pulled;
+  if (message.bytes < helped_min_bytes || !message.into.contiguous()) return;
+  const auto handle = wire_.expose({message.source, message.into, transport::Sender::idle});
+  if (!handle) return;
+  const Packet packet{.kind = Packet::Kind::help, .id = message.id};
+  const std::int64_t half = message.bytes / 128 * 64;
+  std::byte* at =
+      wire_.reserve(message.source, sizeof packet + sizeof half + offsetof(Region, shape));
+  if (at == nullptr) return;
+  std::memcpy(at, &packet, sizeof packet);
+  std::memcpy(at + sizeof packet, &half, sizeof half);
+  std::memcpy(at + sizeof packet + sizeof half, static_cast<const void*>(&*handle),
+              offsetof(Region, shape));
+  wire_.commit(message.source);
+  message.helped_bytes = message.bytes - half;
+}
+
+bool Mailbox::pull(Message& message) {
+  if (message.way == Message::Way::assisted) ask_for_help(message);
+  const std::int64_t end = message.bytes - message.helped_bytes;
+  Range step{message.received, std::min(message.received + pull_step_bytes, end)};
+  if (step.size() > 0) {
     wire_.pull(message.source, message.handle, message.into, step);
-    message.received = step.end;
-    traffic_.direct += step.size();
+  } else if (message.was_helped) {
+    step.end = message.bytes;
   }
+  message.received = step.end;
+  traffic_.direct += step.size();
+  return step.size() > 0;
+}
+
+bool Mailbox::serve(Message& message) {
+  const bool pulls = message.is_pulled();
+  const bool pulled = pulls && message.received < message.bytes && pull(message);
   if (!message.owes_answer || (pulls && message.received < message.bytes)) return pulled;
   const Packet packet{.kind = pulls ? Packet::Kind::taken : Packet::Kind::go, .id = message.id};
   std::byte* at = wire_.reserve(message.source, sizeof packet);
@@ -169,7 +201,7 @@ bool Mailbox::deliver(Message& message) {
   }
   if (taker.options->envelope != nullptr) *taker.options->envelope = {message.source, message.tag};
   if (message.source != rank_) traffic_.received += message.bytes;
-  taker.paths |= message.way == Message::Way::pulled ? transport::direct_path : wire_.path();
+  taker.paths |= message.is_pulled() ? transport::direct_path : wire_.path();
   taker.receiving = false;
   spare_.push_back(&message);
   return true;

@@ -83,6 +83,7 @@ struct Messenger::Watch final : transport::Awaited {
     const std::scoped_lock lock(messenger.mutex_);
     if (is_done()) return transport::Progress::done;
     if (messenger.abandoned_) throw transport::Abandoned();
+    if (transfer != nullptr) messenger.mailbox_.linger();
     const bool moved = messenger.mailbox_.advance();
     messenger.sweep();
     return transport::progress(is_done(), moved);
@@ -184,6 +185,7 @@ Array Messenger::run(const Errand& errand) {
 Array Messenger::exchange(const Errand& errand) {
   Transfer transfer;
   transfer.options = errand.options;
+  transfer.blocks = true;
   const TracedTransfer traced(gate_.transport(), errand.call, transfer);
   std::optional<View> copy;
   bool done = false;
@@ -201,7 +203,7 @@ Array Messenger::exchange(const Errand& errand) {
   }
   done ? gate_.transport().flush(Lane::message) : await(errand.call, &transfer);
   if (transfer.misfit) std::rethrow_exception(transfer.misfit);
-  return transfer.result;
+  return std::move(transfer.result);
 }
 
 std::shared_ptr<Task> Messenger::start(Errand errand, std::shared_ptr<const void> owner) {

@@ -123,7 +123,10 @@ class Wire {
   /// Copies a range of what rank `from` exposed.
   virtual void pull(int /*from*/, const Region& /*handle*/, const Region& /*into*/,
                     Range /*bytes*/) {}
-  /// After a failure: makes sure that no pull of `data` can do harm any more.
+  /// Copies a range of `data` into the contiguous array that rank `to` exposed as an idle sender.
+  virtual void push(int /*to*/, const Region& /*handle*/, const Region& /*data*/, Range /*bytes*/) {
+  }
+  /// After a failure: makes sure that no pull or push of `data` can do harm any more.
   virtual void withdraw(const Region& /*data*/) noexcept {}
 };
 

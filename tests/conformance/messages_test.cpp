@@ -56,6 +56,25 @@ GROUP_TEST(Messages, SizesAroundEachThresholdGoRoundARing) {
   }
 }
 
+// A blocking sender has time to help its receiver, where each can reach the other's array.
+GROUP_TEST_ON(2, Messages, OneWayBetweenAnyKindsOfMemory) {
+  for (int index = 0; index < seed_count(60); ++index) {
+    const std::uint64_t seed = seed_for(group, index);
+    Random common(seed), own(seed, 1 + group.rank());
+    const Shape shape{1 + common.below(8), 1 + common.below(8 << common.below(15))};
+    const Tensor sent = uniform_scenario(common, 1, {}, DType::uint8, shape).inputs[0];
+    const Placement placement{Aliasing::apart, !own.one_in(4), !own.one_in(4), own.one_in(4)};
+    const Operands operands(&group, own, placement, sent, sent);
+    if (group.rank() == index % 2) {
+      group.send(operands.x(), next(group));
+      EXPECT_EQ(operands.changes(), "") << "seed " << seed;
+    } else {
+      EXPECT_EQ(operands.faults(group.recv(next(group), {.out = operands.out()})), "")
+          << "seed " << seed;
+    }
+  }
+}
+
 GROUP_TEST(Messages, SmallOnesDoNotWaitForTheirRecv) {
   const std::vector<char> x(8 * 1024, static_cast<char>(group.rank()));
   group.send(x, next(group));

@@ -1,6 +1,7 @@
 // The message lane on shared memory: a queue of packets for each ordered pair of ranks.
 #pragma once
 
+#include <bit>
 #include <vector>
 
 #include "transport/shm/member.hpp"
@@ -25,6 +26,9 @@ class Channels final : public Wire {
 
   std::optional<Region> expose(const Send& send) override;
   void pull(int from, const Region& handle, const Region& into, Range bytes) override;
+  void push(int to, const Region& handle, const Region& data, Range bytes) override {
+    member_.push(to, std::bit_cast<Address>(handle.data), data, bytes);
+  }
   void withdraw(const Region& data) noexcept override { member_.withdraw(data.data); }
 
   /// Wakes the ranks whose queues have changed. Any thread may call it.

@@ -125,6 +125,13 @@ void Member::pull(int owner, Region handle, const Region& into, Range bytes, ker
   visit({&owner, 1}, [&] { kernels::copy(into, handle, bytes.begin, bytes.size(), store); });
 }
 
+void Member::push(int owner, Address address, const Region& data, Range bytes) {
+  std::byte* const into = reach(owner, address) + bytes.begin;
+  visit({&owner, 1}, [&] {
+    kernels::pack(into, data, bytes.begin, bytes.size(), kernels::store_for(data.bytes));
+  });
+}
+
 void Member::pull_private(int owner, Address address, const Region& into, Range bytes) {
   Job& job = *membership_.job;
   int error = 0;

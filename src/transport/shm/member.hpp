@@ -86,6 +86,9 @@ class Member {
   /// Copies a range of a peer's array. Throws if the peer has left the call, before or meanwhile.
   void pull(int owner, Region handle, const Region& into, Range bytes, kernels::Store store);
 
+  /// Likewise, the other way, into the same range of a contiguous array.
+  void push(int owner, Address address, const Region& data, Range bytes);
+
   /// Runs `access` on the arrays of `owners`, with the same guarantee.
   template <class Access>
   void visit(std::span<const int> owners, Access access) {

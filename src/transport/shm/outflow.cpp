@@ -93,12 +93,10 @@ bool Outflow::assist() {
   const int reader = send.to != everyone ? send.to : 1 - member_.rank;
   const std::int64_t receipt = least_taken(parcels_[0]);
   if (receipt < Entry::request) return false;
-  std::byte* const into = member_.reach(reader, receipt - Entry::request);
-  const std::int64_t at = to_assist_.begin, bytes = std::min(to_assist_.size(), direct_step_bytes);
-  member_.visit({&reader, 1}, [&] {
-    kernels::pack(into + at, send.data, at, bytes, kernels::store_for(send.data.bytes));
-  });
-  to_assist_.begin += bytes;
+  const Range step{to_assist_.begin,
+                   std::min(to_assist_.begin + direct_step_bytes, to_assist_.end)};
+  member_.push(reader, receipt - Entry::request, send.data, step);
+  to_assist_.begin = step.end;
   if (to_assist_.size() == 0) member_.own_post().staged.store(1, std::memory_order_release);
   return true;
 }
