@@ -8,10 +8,6 @@ namespace {
 
 using Sending = Transfer::Sending;
 
-// Up to here a message doesn't wait for its recv. Asking first costs a round trip, which pays
-// sooner if the recv can then take the data in one pass.
-constexpr std::int64_t eager_bytes = 65536, eager_bytes_if_pullable = 8192;
-
 // Data that fits follows its head in the same packet.
 constexpr std::int64_t whole_packet_bytes = 8192 + 128;
 
@@ -98,6 +94,23 @@ bool Mailbox::push_label(Transfer& transfer) {
   return true;
 }
 
+std::int64_t Mailbox::head_bytes(int ndim) {
+  return std::int64_t{sizeof(Packet)} + std::int64_t{8} * ndim;
+}
+
+void Mailbox::write_head(std::byte* at, const View& x, Message::Way way, int tag,
+                         std::uint32_t id) {
+  const Packet packet{Packet::Kind::head,
+                      way,
+                      x.dtype().code(),
+                      static_cast<std::uint8_t>(x.ndim()),
+                      static_cast<std::uint32_t>(x.dtype().itemsize()),
+                      tag,
+                      id};
+  std::memcpy(at, &packet, sizeof packet);
+  std::ranges::copy(x.shape(), reinterpret_cast<std::int64_t*>(at + sizeof packet));
+}
+
 bool Mailbox::push_head(Transfer& transfer) {
   const View& x = *transfer.x;
   const std::int64_t bytes = x.nbytes();
@@ -111,25 +124,17 @@ bool Mailbox::push_head(Transfer& transfer) {
   if (handle) way = Message::Way::pulled;
   if (handle && transfer.blocks && !receives && !transport_.facts.crowded)
     way = Message::Way::assisted;
-  const Packet packet{Packet::Kind::head,
-                      way,
-                      x.dtype().code(),
-                      static_cast<std::uint8_t>(x.ndim()),
-                      static_cast<std::uint32_t>(x.dtype().itemsize()),
-                      transfer.tag,
-                      transfer.id};
-  const std::int64_t head_bytes = std::int64_t{sizeof packet} + std::int64_t{8} * x.ndim();
+  const std::int64_t head = head_bytes(x.ndim());
   const bool whole =
-      !handle && head_bytes + bytes <= std::min(wire_.max_eager_bytes(), whole_packet_bytes);
+      !handle && head + bytes <= std::min(wire_.max_eager_bytes(), whole_packet_bytes);
   std::int64_t rest_bytes = whole ? bytes : 0;
   if (handle) rest_bytes = sizeof(Region);
 
-  std::byte* at = wire_.reserve(transfer.to, head_bytes + rest_bytes);
+  std::byte* at = wire_.reserve(transfer.to, head + rest_bytes);
   if (at == nullptr) return false;
-  std::memcpy(at, &packet, sizeof packet);
-  std::ranges::copy(x.shape(), reinterpret_cast<std::int64_t*>(at + sizeof packet));
-  if (handle) std::memcpy(at + head_bytes, static_cast<const void*>(&*handle), sizeof(Region));
-  if (whole) kernels::pack(at + head_bytes, transfer.data, 0, bytes);
+  write_head(at, x, way, transfer.tag, transfer.id);
+  if (handle) std::memcpy(at + head, static_cast<const void*>(&*handle), sizeof(Region));
+  if (whole) kernels::pack(at + head, transfer.data, 0, bytes);
   wire_.commit(transfer.to);
 
   transfer.sent = 0;
@@ -189,14 +194,6 @@ void Mailbox::on_answer(int from, const Packet& packet, std::span<const std::byt
     } else {
       send->sending = packet.kind == Packet::Kind::go ? Sending::streaming : Sending::done;
     }
-  }
-}
-
-void Mailbox::linger() {
-  if (recvs_.size() != 1 || !sends_.empty() || !active_.empty()) return;
-  const int source = recvs_[0]->source;
-  for (int looks = 0; looks < 16 && source != any_source; ++looks) {
-    if (!wire_.peek(source).empty()) return;
   }
 }
 

@@ -50,12 +50,15 @@ class Mailbox {
  public:
   explicit Mailbox(transport::Transport& transport);
 
+  /// These do all of a small, checked send or recv if they can, and otherwise nothing.
+  bool send_at_once(const View& x, int to, int tag);
+  bool recv_at_once(int source, const RecvOptions& options);
+
   /// Takes on a transfer whose arguments are checked.
   void post(Transfer& transfer);
   /// Moves each transfer by a packet or so. Returns whether anything moved.
   bool advance();
-  /// If all that is pending is one recv from one rank, looks for its packet a few times in a row.
-  void linger();
+
   /// Names the ranks that a transfer waits for.
   void each_absent(const Transfer& transfer, const transport::RankVisitor& visit);
   /// After the transport's abort: forgets all transfers, whose arrays are then safe to free.
@@ -84,6 +87,13 @@ class Mailbox {
     bool was_helped = false;
   };
 
+  // Up to here a message doesn't wait for its recv. Asking first costs a round trip, which pays
+  // sooner if the recv can then take the data in one pass.
+  static constexpr std::int64_t eager_bytes = 65536, eager_bytes_if_pullable = 8192;
+
+  static std::int64_t head_bytes(int ndim);
+  static void write_head(std::byte* at, const View& x, Message::Way way, int tag, std::uint32_t id);
+
   // Sending.
   bool push(Transfer& transfer);
   bool push_label(Transfer& transfer);
@@ -109,6 +119,8 @@ class Mailbox {
   transport::Traffic& traffic_;
   transport::Wire& wire_;
   const int rank_, size_;
+  // A network's packets need further calls to arrive.
+  const bool has_short_way_ = wire_.path() == transport::staged_path;
 
   std::vector<Transfer*> sends_, recvs_;  // In the order posted; recvs until they are matched.
   std::deque<Message*> unmatched_;

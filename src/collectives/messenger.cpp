@@ -83,7 +83,7 @@ struct Messenger::Watch final : transport::Awaited {
     const std::scoped_lock lock(messenger.mutex_);
     if (is_done()) return transport::Progress::done;
     if (messenger.abandoned_) throw transport::Abandoned();
-    if (transfer != nullptr) messenger.mailbox_.linger();
+
     const bool moved = messenger.mailbox_.advance();
     messenger.sweep();
     return transport::progress(is_done(), moved);
@@ -176,10 +176,32 @@ auto Messenger::guard(Step step) {
 Array Messenger::run(const Errand& errand) {
   const Gate::Pass pass(gate_, Lane::message);
   check(errand);
-  if (!Detour::is_needed(errand)) return exchange(errand);
+  if (!Detour::is_needed(errand)) return hasten(errand);
   std::optional<Detour> detour;
   const Array received = exchange(guard([&] { return detour.emplace(errand).errand; }));
   return guard([&] { return detour->arrive(received); });
+}
+
+// Does at once what it can of the errand, and the rest in the usual way.
+Array Messenger::hasten(Errand errand) {
+  transport::Transport& transport = gate_.transport();
+  if (transport.trace) return exchange(errand);
+  std::unique_lock lock(mutex_);
+  if (!abandoned_ && errand.x != nullptr &&
+      mailbox_.send_at_once(*errand.x, errand.to, errand.tag)) {
+    errand.x = nullptr;
+    transport.flush(Lane::message);
+  }
+  const bool receives = errand.options != nullptr;
+  if (abandoned_ || errand.x != nullptr ||
+      (receives && !mailbox_.recv_at_once(errand.source, *errand.options))) {
+    lock.unlock();
+    return exchange(errand);
+  }
+  transport.traffic(Lane::message).calls += 1;
+  if (!receives) return {};
+  transport.flush(Lane::message);
+  return errand.options->out;
 }
 
 Array Messenger::exchange(const Errand& errand) {

@@ -38,6 +38,7 @@ class Messenger {
   struct Watch;
 
   void check(const Errand& errand) const;
+  Array hasten(Errand errand);
   Array exchange(const Errand& errand);
   void post(const Errand& errand, const View* x, Transfer& transfer);
   void await(const char* call, const Transfer* transfer);

@@ -156,6 +156,37 @@ GROUP_TEST(Messages, AnOutThatDoesNotFitLeavesTheMessage) {
   }
 }
 
+GROUP_TEST(Messages, ASmallOneThatIsThereAlreadyIsMatchedLikeAnyOther) {
+  const Ints six = {1, 2, 3, 4, 5, 6}, other = {6, 5, 4, 3, 2, 1};
+  const auto arrive = [&](const View& x, int tag) {
+    group.send(x, next(group), {.tag = tag});
+    group.barrier();
+  };
+  Ints out(6);
+  Floats floats(6);
+  arrive(six, 0);
+  EXPECT_RAISES(ArgumentError, group.recv(previous(group), {.out = floats}), "float32", "int32");
+  group.recv(previous(group));
+  arrive(view(six.data(), {2, 3}), 0);
+  EXPECT_RAISES(ArgumentError, group.recv(previous(group), {.out = view(out.data(), {3, 2})}),
+                "3, 2");
+  group.recv(previous(group));
+
+  const auto before = group.stats().bytes_received;
+  arrive(six, 1);
+  arrive(other, 2);
+  group.recv(previous(group), {.tag = 2, .out = out});
+  EXPECT_EQ(out, other);
+  group.recv(previous(group), {.tag = 1, .out = out});
+  EXPECT_EQ(out, six);
+  Envelope envelope;
+  arrive(other, 3);
+  group.recv(previous(group), {.tag = 3, .out = out, .envelope = &envelope});
+  EXPECT_EQ(out, other);
+  EXPECT_EQ(std::pair(envelope.source, envelope.tag), std::pair(previous(group), 3));
+  EXPECT_EQ(group.stats().bytes_received - before, group.size() > 1 ? 72 : 0);
+}
+
 GROUP_TEST(Messages, BadArgumentsRaiseOnTheCallerAlone) {
   const Ints x = {1};
   EXPECT_RAISES(ArgumentError, group.send(x, group.size()), std::to_string(group.size()));

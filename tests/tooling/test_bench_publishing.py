@@ -155,7 +155,7 @@ def test_two_suites_may_share_a_target(bench, tree):
     bench("reshard")
     suites = [row[-1] for row in rows(tree, "targets") if row[0] == "T6"]
     assert suites == ["python", "reshard", "reshard"]
-    assert "20.00× Gloo's speed at 16 B" in read_region(tree / README, "python")
+    assert "20.00× Gloo's speed at 16 MiB" in read_region(tree / README, "python")
 
 
 def test_old_figures_keep_their_hardware(bench, tree, monkeypatch):
