@@ -62,7 +62,7 @@ test-all: test
 
 test-long: export SHARDWISE_TEST_LONG = 1
 test-long: dev
-	ctest --preset dev
+	ctest --preset dev --parallel $(JOBS)
 	$(PYTEST)
 	$(MAKE) fuzz FUZZ_SECONDS=10
 
