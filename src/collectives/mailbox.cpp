@@ -25,7 +25,13 @@ Mailbox::Mailbox(transport::Transport& transport)
       rank_(transport.facts.rank),
       size_(transport.facts.size),
       labels_(size_),
-      held_up_(size_) {}
+      held_up_(size_) {
+  // Earlier calls may all have taken the short way, and the first that queues must not allocate.
+  sends_.reserve(1);
+  recvs_.reserve(1);
+  active_.reserve(1);
+  spare_.push_back(messages_.emplace_back(std::make_unique<Message>()).get());
+}
 
 void Mailbox::post(Transfer& transfer) {
   traffic_.calls += 1;
