@@ -38,6 +38,10 @@ def test_python_runs_while_a_rank_waits(wait):
     assert sw.run_threads(2, program) == [2, 2]
 
 
+# A job that a shell starts in the background ignores SIGINT, and so would its children.
+HEAR_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+
+
 def interrupt(child):
     assert child.stdout.readline() == "waiting\n"
     time.sleep(0.2)
@@ -54,13 +58,14 @@ def interrupt(child):
     ],
 )
 def test_ctrl_c_interrupts(python, wait):
-    child = python(f"print('waiting'); {wait}", uuid.uuid4().hex)
+    child = python(f"{HEAR_CTRL_C}; print('waiting'); {wait}", uuid.uuid4().hex)
     assert interrupt(child)[1].endswith("KeyboardInterrupt\n")
 
 
 @pytest.mark.parametrize("wait", ["g.barrier()", "g.recv(1)", "g.start.all_reduce(1).wait()"])
 def test_ctrl_c_interrupts_a_call_and_closes_the_group(python, wait):
     child = python(f"""{PAIR}
+        {HEAR_CTRL_C}
         try:
             print("waiting")
             {wait}
