@@ -10,7 +10,7 @@ namespace shardwise::detail {
 namespace {
 
 // Below this, asking takes longer than the half that it saves.
-constexpr std::int64_t helped_min_bytes = 24576;
+constexpr std::int64_t helped_min_bytes = 12288;
 
 }  // namespace
 
