@@ -15,7 +15,7 @@
 
 namespace shardwise::kernels::cuda {
 
-inline constexpr int block_threads = 256;
+inline constexpr int block_threads = 128;
 
 SHARDWISE_DEVICE std::int64_t thread_index() {
   return std::int64_t{blockIdx.x} * block_threads + threadIdx.x;

@@ -5,7 +5,7 @@ namespace shardwise::kernels::cuda {
 namespace {
 
 // All are loaded before the first is stored, which keeps enough reads in flight.
-constexpr int pieces_per_thread = 4;
+constexpr int pieces_per_thread = 2;
 
 // Runs this long are cut where the destination's 16-byte words begin, whatever their length. In
 // shorter ones most pieces would be ends, so those are cut evenly.
