@@ -93,3 +93,14 @@ def test_bad_arguments_are_explained(driver, args, message):
     assert result.returncode != 0
     assert message in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(("second_time", "ratio"), [(6.0, 2.0), (2.0, 1 / 3 * 2)])
+def test_a_cliff_counts_if_it_is_there_when_timed_again(second_time, ratio):
+    def time_again(sizes):
+        assert sizes == [8, 16]
+        return records(8, ordinary=second_time) + records(16, ordinary=3.0)
+
+    first = records(4, ordinary=1.0) + records(8, ordinary=5.0) + records(16, ordinary=3.0)
+    small, large = sweeps.confirmed_cliff(first, time_again)
+    assert small.value / large.value == pytest.approx(ratio)
