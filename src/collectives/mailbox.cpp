@@ -79,6 +79,15 @@ bool Mailbox::advance() {
   return moved;
 }
 
+bool Mailbox::emit(int to, const Packet& packet, std::span<const std::byte> rest) {
+  std::byte* const at = wire_.reserve(to, std::int64_t{sizeof packet} + std::ssize(rest));
+  if (at == nullptr) return false;
+  std::memcpy(at, &packet, sizeof packet);
+  std::ranges::copy(rest, at + sizeof packet);
+  wire_.commit(to);
+  return true;
+}
+
 bool Mailbox::push(Transfer& transfer) {
   if (transfer.sending == Sending::streaming) return push_data(transfer);
   if (transfer.sending == Sending::helping) return help(transfer);
@@ -90,12 +99,7 @@ bool Mailbox::push(Transfer& transfer) {
 
 bool Mailbox::push_label(Transfer& transfer) {
   const std::string_view piece = transfer.x->dtype().label().substr(transfer.sent, 1024);
-  const Packet packet{Packet::Kind::label};
-  std::byte* at = wire_.reserve(transfer.to, std::int64_t{sizeof packet} + std::ssize(piece));
-  if (at == nullptr) return false;
-  std::memcpy(at, &packet, sizeof packet);
-  std::memcpy(at + sizeof packet, piece.data(), piece.size());
-  wire_.commit(transfer.to);
+  if (!emit(transfer.to, {Packet::Kind::label}, std::as_bytes(std::span(piece)))) return false;
   transfer.sent += std::ssize(piece);
   return true;
 }
@@ -180,11 +184,7 @@ bool Mailbox::help(Transfer& transfer) {
   if (step.size() > 0) wire_.push(transfer.to, transfer.receivers, transfer.data, step);
   transfer.sent = step.end;
   if (step.end < transfer.data.bytes) return true;
-  const Packet packet{.kind = Packet::Kind::helped, .id = transfer.id};
-  std::byte* at = wire_.reserve(transfer.to, sizeof packet);
-  if (at == nullptr) return step.size() > 0;
-  std::memcpy(at, &packet, sizeof packet);
-  wire_.commit(transfer.to);
+  if (!emit(transfer.to, {.kind = Packet::Kind::helped, .id = transfer.id})) return step.size() > 0;
   transfer.sending = Sending::announced;
   return true;
 }

@@ -95,6 +95,8 @@ class Mailbox {
   static void write_head(std::byte* at, const View& x, Message::Way way, int tag, std::uint32_t id);
 
   // Sending.
+  /// False while the wire has no room.
+  bool emit(int to, const Packet& packet, std::span<const std::byte> rest = {});
   bool push(Transfer& transfer);
   bool push_label(Transfer& transfer);
   bool push_head(Transfer& transfer);

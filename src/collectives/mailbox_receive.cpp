@@ -182,10 +182,7 @@ bool Mailbox::serve(Message& message) {
   const bool pulled = pulls && message.received < message.bytes && pull(message);
   if (!message.owes_answer || (pulls && message.received < message.bytes)) return pulled;
   const Packet packet{.kind = pulls ? Packet::Kind::taken : Packet::Kind::go, .id = message.id};
-  std::byte* at = wire_.reserve(message.source, sizeof packet);
-  if (at == nullptr) return pulled;
-  std::memcpy(at, &packet, sizeof packet);
-  wire_.commit(message.source);
+  if (!emit(message.source, packet)) return pulled;
   message.owes_answer = false;
   return true;
 }

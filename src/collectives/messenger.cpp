@@ -83,7 +83,6 @@ struct Messenger::Watch final : transport::Awaited {
     const std::scoped_lock lock(messenger.mutex_);
     if (is_done()) return transport::Progress::done;
     if (messenger.abandoned_) throw transport::Abandoned();
-
     const bool moved = messenger.mailbox_.advance();
     messenger.sweep();
     return transport::progress(is_done(), moved);
